@@ -49,16 +49,40 @@ struct Check {
   std::vector<Size> values;
 };
 
-/// Every kernel argument takes eight bytes.
+/// A tensor map takes 128 bytes, and every other kernel argument eight.
 struct KernelArgument {
   enum class Kind : uint8_t {
     Operand,   ///< The address of operand `index`'s first element, or a scalar's double.
     Temporary, ///< The address of temporary `index`.
     Integer,   ///< `value`, as an int64_t.
+    TensorMap, ///< The launch's tensor map `index`, as a `.param .align 64 .b8 name[128]`.
   };
   Kind kind = Kind::Operand;
   int index = 0;
   Size value;
+};
+
+/// What `cp.async.bulk.tensor` needs to move tiles of a tensor. Axes go from the innermost, whose
+/// elements are adjacent. Loads give zeros outside the tensor, and stores skip it. If a size is 0,
+/// the kernel is given a blank map, which it must not use.
+struct TensorMap {
+  KernelArgument base; ///< An Operand or a Temporary.
+  Size byteOffset;     ///< From `base` to the first element, whose address is a multiple of 16.
+  DType dtype = DType::F32;
+  std::vector<Size> sizes; ///< From one to five.
+  /// Of each axis but the innermost; multiples of 16. That of an axis of size 1 is ignored.
+  std::vector<Size> byteStrides;
+  std::vector<int> box; ///< The sizes of a tile.
+  int swizzleBytes = 0; ///< 0 for none, 32, 64 or 128.
+};
+
+/// A dense run of memory that a launch writes, in whole or in part.
+struct WrittenBuffer {
+  KernelArgument base; ///< An Operand or a Temporary.
+  Size byteOffset;
+  Size elements;
+  DType dtype = DType::F32;
+  bool isBitMask = false; ///< Each bit of an element is a value of its own.
 };
 
 /// A CPU kernel is a `void(const int64_t *arguments, int64_t task)`, called once for each task in
@@ -75,6 +99,13 @@ struct Launch {
   std::vector<int> lines; ///< The source lines computed here.
   Size bytesMoved;        ///< The least traffic that the kernel's operands need.
   Size flops;
+
+  std::vector<TensorMap> tensorMaps;
+  /// GPU: none, or one launch of another kernel in `code` that gives the same results. The runtime
+  /// compares the two once, and runs the fallback from then on if they differ.
+  std::vector<Launch> fallback;
+  /// With a fallback, on the launch that has it: everything that either of the two writes.
+  std::vector<WrittenBuffer> writes;
 };
 
 struct Program {
