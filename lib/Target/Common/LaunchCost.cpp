@@ -9,13 +9,9 @@ using namespace mlir;
 
 namespace nf {
 
-static int64_t elementBytes(Value buffer) {
-  return kernel::elementTypeOf(buffer).getIntOrFloatBitWidth() / 8;
-}
-
 template <typename Op>
-static int64_t partialBytes(Op op) {
-  return kernel::numbersPerPartial(op.getKind()) * elementBytes(op.getBuffer());
+static Size partialBytes(Op op) {
+  return kernel::bytesOf(op.getBuffer(), kernel::numbersPerPartial(op.getKind()));
 }
 
 /// How many different elements a load, store or total touches.
@@ -31,9 +27,9 @@ static Size elementsTouched(kernel::NestOp nest, Operation *op) {
 static Size bytesMoved(const kernel::NestAnalysis &analysis, Operation *op, const Size &workers) {
   kernel::NestOp nest = analysis.nest();
   if (auto load = dyn_cast<kernel::LoadOp>(op))
-    return elementsTouched(nest, op) * elementBytes(load.getBuffer());
+    return kernel::bytesOf(load.getBuffer(), elementsTouched(nest, op));
   if (auto store = dyn_cast<kernel::StoreOp>(op))
-    return elementsTouched(nest, op) * elementBytes(store.getBuffer());
+    return kernel::bytesOf(store.getBuffer(), elementsTouched(nest, op));
   if (auto total = dyn_cast<kernel::TotalOp>(op))
     return elementsTouched(nest, op) * total.getCount() * partialBytes(total);
   if (auto sum = dyn_cast<kernel::AccumulateOp>(op))
@@ -51,6 +47,14 @@ static Size flops(const kernel::NestAnalysis &analysis, Operation *op) {
     return analysis.rowCount() * (sum.getPerRow() ? 1 : analysis.width());
   if (isa<kernel::ReduceOp, kernel::PartialOp>(op))
     return analysis.rowCount() * analysis.width();
+  if (isa<kernel::SumOp>(op))
+    return 2 * analysis.rowCount() * analysis.width() *
+           kernel::Product(op->getParentOfType<kernel::ProductOp>()).k();
+  // A selection counts by its comparison, so that a ReLU is one operation.
+  if (isa<arith::CmpFOp>(op) && op->getParentOfType<kernel::ProductOp>())
+    return analysis.levelOf(op->getResult(0)) == kernel::Level::Tile
+               ? analysis.rowCount() * analysis.width()
+               : 0;
   if (!isa<arith::ArithDialect, math::MathDialect>(op->getDialect()) ||
       isa<arith::ConstantOp, arith::ExtFOp, arith::TruncFOp, arith::SelectOp>(op) ||
       !op->getResult(0).getType().isFloat())
@@ -72,7 +76,7 @@ static bool repeatsAnother(kernel::LoadOp load) {
 
 void describeCost(kernel::LaunchOp op, const Size &workers, Launch &launch) {
   std::set<int> lines;
-  for (auto nest : op.getOps<kernel::NestOp>()) {
+  op.walk([&](kernel::NestOp nest) {
     kernel::NestAnalysis analysis(nest);
     for (Operation &inner : *nest.getBody()) {
       if (auto load = dyn_cast<kernel::LoadOp>(inner); load && repeatsAnother(load))
@@ -84,7 +88,7 @@ void describeCost(kernel::LaunchOp op, const Size &workers, Launch &launch) {
       if (place && work != 0)
         lines.insert(static_cast<int>(place.getLine()));
     }
-  }
+  });
   launch.lines.assign(lines.begin(), lines.end());
 }
 

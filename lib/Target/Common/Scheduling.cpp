@@ -39,6 +39,13 @@ Value KernelArguments::size(OpBuilder &builder, Location location, const Size &s
   return value;
 }
 
+Value allocateScratch(kernel::LaunchOp launch, Type elementType, const Size &count) {
+  // Just before the launch, it moves no temporary that a kernel has already named by its index.
+  OpBuilder builder(launch);
+  return kernel::AllocOp::create(builder, launch.getLoc(),
+                                 kernel::BufferType::get(launch.getContext(), elementType), count);
+}
+
 /// Only allocations and totals mention a nest's workers.
 static void defineWorkers(func::FuncOp function, StringRef symbol, const Size &workers) {
   auto define = [&](const Size &size) {
@@ -67,11 +74,12 @@ scheduleLaunches(ModuleOp module, Program &program,
           defineWorkers(function, *symbol, scheduled->workers);
       scheduled->launch.kernel = op.getName().str();
       describeCost(op, scheduled->workers, scheduled->launch);
+      llvm::append_range(program.launches, scheduled->before);
       program.launches.push_back(std::move(scheduled->launch));
+      llvm::append_range(program.launches, scheduled->after);
     }
     for (auto allocation : function.getOps<kernel::AllocOp>())
-      program.temporaries.push_back(
-          allocation.getCount() * (kernel::elementTypeOf(allocation).getIntOrFloatBitWidth() / 8));
+      program.temporaries.push_back(kernel::bytesOf(allocation, allocation.getCount()));
     function.erase();
   }
   return success();

@@ -1,6 +1,7 @@
 // The three steps by which a target turns kernels into code.
 #pragma once
 
+#include "normfuse/Support/PrologueCosts.h"
 #include "normfuse/Support/Status.h"
 #include "normfuse/Target/Common/Scheduling.h"
 
@@ -21,6 +22,9 @@ public:
   virtual int64_t widestRow(const TargetOptions &) const { return 1 << 18; }
   /// The same where neighbours in memory belong to different rows.
   virtual int64_t widestStridedRow(const TargetOptions &) const { return 1 << 10; }
+
+  /// What a prologue costs in this target's products.
+  virtual PrologueCosts prologueCosts(const TargetOptions &) const { return {}; }
 
   /// Adds the module passes that replace the kernel dialect by loops over vectors. They fill in the
   /// launches and temporaries of `context.program`.

@@ -48,7 +48,12 @@ struct ScheduledLaunch {
   Launch launch;
   /// The value of the nest's `workers` symbol, if it has one.
   Size workers;
+  /// Kernels that the schedule adds around it, each complete, with its own name and cost.
+  std::vector<Launch> before, after;
 };
+
+/// Memory for the schedule's own use in `launch`: `count` elements, aligned and not cleared.
+mlir::Value allocateScratch(kernel::LaunchOp launch, mlir::Type elementType, const Size &count);
 
 /// Calls `schedule` for each kernel.launch in order, which emits the kernel under the launch's name
 /// elsewhere in the module. Appends the launches and temporaries to `program`, and erases the

@@ -24,6 +24,11 @@ void KernelDialect::initialize() {
       >();
 }
 
+Size bytesOf(Value buffer, const Size &count) {
+  unsigned bits = elementTypeOf(buffer).getIntOrFloatBitWidth();
+  return bits == 1 ? ceilDiv(count, 8) : count * (bits / 8);
+}
+
 Size addressOf(Value buffer) {
   auto argument = dyn_cast<BlockArgument>(buffer);
   if (!argument)
@@ -77,6 +82,9 @@ LogicalResult NestOp::verifyRegions() {
     return emitOpError("needs a column axis beside its segment axes");
   if (getBatchAxes() > getRows().size())
     return emitOpError("has more batch axes than row axes");
+  if (!isa<ProductOp>((*this)->getParentOp()) &&
+      llvm::any_of(*getBody(), llvm::IsaPred<FeedOp, SumOp>))
+    return emitOpError("has a feed or a sum outside a product");
   NestAnalysis analysis(*this);
   for (Operation *effect : analysis.rowEffects())
     if (variesByColumn(analysis.levelOf(effect->getOperand(0))))
@@ -87,9 +95,51 @@ LogicalResult NestOp::verifyRegions() {
   return verifyReductions(*this, analysis);
 }
 
+template <typename Op>
+static size_t countOf(NestOp nest) {
+  return llvm::range_size(nest.getOps<Op>());
+}
+
+static LogicalResult verifyParts(ProductOp op, Product product) {
+  Shape left(product.batch), right(product.batch);
+  left.push_back(product.m);
+  right.push_back(product.n);
+  if (product.rhs.getRows() != ArrayRef(right) || product.rhs.getColumns() != product.depth ||
+      product.epilogue.getRows() != ArrayRef(left) ||
+      product.epilogue.getColumns() != ArrayRef(product.n))
+    return op.emitOpError("has nests whose sizes disagree");
+  for (FeedOp feed : product.rhsFeeds)
+    if (feed.getValue().getType() != product.feedType())
+      return op.emitOpError("has feeds of different types");
+  for (SumOp sum : product.epilogue.getOps<SumOp>())
+    if (sum.getIndex() >= product.rhsFeeds.size())
+      return sum.emitOpError("has no right feed");
+  for (NestOp nest : {product.lhs, product.rhs})
+    if (countOf<SumOp>(nest) != 0 ||
+        countOf<StoreOp>(nest) != NestAnalysis(nest).rowEffects().size())
+      return nest.emitOpError("is an operand, so it takes no sum and stores only for each row");
+  return success();
+}
+
+LogicalResult ProductOp::verifyRegions() {
+  auto nests = llvm::to_vector(getOps<NestOp>());
+  auto isPlain = [](NestOp nest) {
+    return !nest.getRows().empty() && !nest.getWorkers() && nest.getSegmentAxes() == 0 &&
+           countOf<TotalOp>(nest) == 0;
+  };
+  if (nests.size() != 3 || getBody()->getOperations().size() != 3 || !llvm::all_of(nests, isPlain))
+    return emitOpError("must hold three nests, with rows, and with no workers, segments or totals");
+  if (countOf<FeedOp>(nests[0]) != 1 || !llvm::is_contained({1U, 2U}, countOf<FeedOp>(nests[1])) ||
+      countOf<FeedOp>(nests[2]) + countOf<ReduceOp>(nests[2]) != 0)
+    return emitOpError("needs one left feed, one or two right feeds, and a map as its epilogue");
+  return verifyParts(*this, Product(*this));
+}
+
 LogicalResult LaunchOp::verifyRegions() {
+  if (llvm::hasSingleElement(*getBody()) && productOf(*this))
+    return success();
   if (getBody()->empty() || !llvm::all_of(*getBody(), llvm::IsaPred<NestOp>))
-    return emitOpError("must hold nests and nothing else");
+    return emitOpError("must hold nests and nothing else, or one product");
   auto isMap = [](NestOp nest) { return NestAnalysis(nest).isMap(); };
   if (!llvm::hasSingleElement(*getBody()) && !llvm::all_of(getOps<NestOp>(), isMap))
     return emitOpError("can hold several nests only if none reduces or accumulates");

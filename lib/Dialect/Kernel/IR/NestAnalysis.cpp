@@ -32,8 +32,8 @@ NestAnalysis::NestAnalysis(NestOp nest) : nest_(nest) {
 
   size_t rowAxes = nest.getRows().size();
   for (Operation &op : *nest.getBody()) {
-    Level position = levelOfPosition(&op, rowAxes), level = position;
-    bool movesWithinSegment = movesFrom(&op, rowAxes + nest.getSegmentAxes());
+    Level position = isa<SumOp>(op) ? Level::Tile : levelOfPosition(&op, rowAxes), level = position;
+    bool movesWithinSegment = isa<SumOp>(op) || movesFrom(&op, rowAxes + nest.getSegmentAxes());
     bool isWithinSegment = movesWithinSegment;
     unsigned earliest = 0;
     for (Value operand : op.getOperands()) {
@@ -59,7 +59,7 @@ NestAnalysis::NestAnalysis(NestOp nest) : nest_(nest) {
       rowEffects_.push_back(&op);
     } else if (store && !movesWithinSegment) {
       segmentStores_.push_back(store);
-    } else if (isa<StoreOp, AccumulateOp, PartialOp>(op)) {
+    } else if (isa<StoreOp, AccumulateOp, PartialOp, FeedOp>(op)) {
       phaseAt(earliest);
       effects.push_back(&op);
     }
@@ -92,6 +92,19 @@ SmallVector<Operation *> NestAnalysis::sweptOps(const Phase &phase) const {
   }
   std::reverse(ops.begin(), ops.end());
   return ops;
+}
+
+Product::Product(ProductOp op) {
+  auto nests = llvm::to_vector(op.getOps<NestOp>());
+  lhs = nests[0];
+  rhs = nests[1];
+  epilogue = nests[2];
+  batch = lhs.getRows().drop_back();
+  depth = lhs.getColumns();
+  m = lhs.getRows().back();
+  n = rhs.getRows().back();
+  lhsFeed = *lhs.getOps<FeedOp>().begin();
+  llvm::append_range(rhsFeeds, rhs.getOps<FeedOp>());
 }
 
 } // namespace nf::kernel

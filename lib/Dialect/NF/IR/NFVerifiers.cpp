@@ -110,6 +110,36 @@ LogicalResult ConvertOp::verify() {
   return require(*this, shapeOf(getInput()) == shapeOf(*this), "must keep the shape");
 }
 
+void DotOp::build(OpBuilder &builder, OperationState &state, Value lhs, Value rhs,
+                  ArrayRef<int64_t> axes, Type elementType) {
+  Shape shape = broadcastShapes(shapeOf(lhs), shapeOf(rhs)).value_or(Shape(shapeOf(lhs)));
+  for (int64_t axis : axes)
+    shape[axis] = 1;
+  build(builder, state, TensorType::get(shape, elementType), lhs, rhs, axes);
+}
+
+Shape DotOp::getDomain() {
+  return broadcastShapes(shapeOf(getLhs()), shapeOf(getRhs())).value_or(Shape());
+}
+
+LogicalResult DotOp::verify() {
+  TensorType lhs = getLhs().getType(), rhs = getRhs().getType();
+  if (lhs.getRank() != rhs.getRank() || !broadcastShapes(lhs.getShape(), rhs.getShape()))
+    return emitOpError("needs operands of one rank that broadcast");
+  if (lhs.getElementType() != rhs.getElementType())
+    return emitOpError("needs operands of one element type");
+  SmallVector<Type> types;
+  Shape shape = getDomain();
+  if (failed(inferOverAxes(getLoc(), getLhs(), getAxes(), /*reduces=*/true, types)))
+    return failure();
+  for (int64_t axis : getAxes()) {
+    if (lhs.getShape()[axis] != rhs.getShape()[axis])
+      return emitOpError("cannot broadcast along an axis that it sums");
+    shape[axis] = 1;
+  }
+  return require(*this, shapeOf(*this) == ArrayRef(shape), "must have the shape " + str(shape));
+}
+
 LogicalResult BroadcastOp::verify() {
   if (!broadcastsTo(shapeOf(getInput()), shapeOf(*this)))
     return emitOpError("can only repeat a scalar or axes of size 1");
@@ -217,6 +247,31 @@ LogicalResult FusedOp::verifyRegions() {
   return require(*this,
                  llvm::all_of(getSegments(), isColumn) && llvm::none_of(getBatch(), isColumn),
                  "segments must be columns, and the batch must be rows");
+}
+
+LogicalResult FusedMatmulOp::verifyRegions() {
+  auto axes =
+      llvm::to_vector_of<int64_t>(llvm::concat<const int64_t>(getRows(), getColumns(), getDepth()));
+  llvm::sort(axes);
+  if (getDepth().empty() || axes.front() < 0 || axes.back() >= std::ssize(getSpace()) ||
+      std::ranges::adjacent_find(axes) != axes.end())
+    return emitOpError("needs a depth; rows, columns and depth must be distinct axes of the space");
+
+  const std::array<OperandRange, 3> inputs{getLhsInputs(), getRhsInputs(), getEpilogueInputs()};
+  const std::array<size_t, 3> operands{1, getSums(), 0}, sums{0, 0, getSums()};
+  SmallVector<Type> results;
+  for (auto [index, region] : llvm::enumerate(getRegions())) {
+    Block &body = region->front();
+    auto yield = dyn_cast_or_null<YieldOp>(body.empty() ? nullptr : &body.back());
+    if (!yield || getSums() == 0 || yield.getNumOperands() < operands[index])
+      return emitOpError("must yield a left operand, and a right operand for each sum");
+    if (body.getNumArguments() < sums[index] ||
+        !llvm::equal(llvm::drop_begin(body.getArgumentTypes(), sums[index]),
+                     inputs[index].getTypes()))
+      return emitOpError("must have a block argument for each sum and each input");
+    llvm::append_range(results, llvm::drop_begin(yield.getOperandTypes(), operands[index]));
+  }
+  return require(*this, llvm::equal(results, getResultTypes()), "must yield its results");
 }
 
 } // namespace nf

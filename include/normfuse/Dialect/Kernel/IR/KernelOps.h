@@ -16,6 +16,8 @@ inline constexpr llvm::StringLiteral kAddressAttribute = "kernel.address";
 inline mlir::Type elementTypeOf(mlir::Value buffer) {
   return llvm::cast<BufferType>(buffer.getType()).getElementType();
 }
+/// The bytes that `count` elements of a buffer take.
+Size bytesOf(mlir::Value buffer, const Size &count);
 /// A buffer's address in bytes, modulo kAddressModulus.
 Size addressOf(mlir::Value buffer);
 /// The strides of an index, load, store or total; empty for other ops.

@@ -19,6 +19,11 @@ def Kernel_Dialect : Dialect {
 
     A position is `offset + sum(strides[a] * index[a])` over the axes of the nest, rows first, and
     counts elements. Strides may be zero or negative.
+
+    A buffer of `i1` holds one bit an element, the lowest bit of each byte first, and is aligned to
+    four bytes. Any nest may load from it, at any position. Only a product's epilogue stores to it,
+    with stride 1 along the columns; the offset and the other strides are then multiples of 32, and
+    the store owns the rest of each row's last 32 bits.
   }];
   let dependentDialects = ["::nf::NFDialect"];
   let useDefaultTypePrinterParser = 1;
@@ -26,7 +31,7 @@ def Kernel_Dialect : Dialect {
 
 def Kernel_Buffer : TypeDef<Kernel_Dialect, "Buffer"> {
   let mnemonic = "buffer";
-  let summary = "memory of `f16`, `bf16`, `f32` or `f64` elements, or of bytes as `i8`";
+  let summary = "memory of `f16`, `bf16`, `f32` or `f64` elements, of bytes as `i8`, or of bits as `i1`";
   let parameters = (ins "::mlir::Type":$elementType);
   let assemblyFormat = "`<` $elementType `>`";
 }
@@ -52,15 +57,53 @@ def Kernel_AllocOp : Kernel_Op<"alloc"> {
 }
 
 def Kernel_LaunchOp : Kernel_Op<"launch", [SingleBlock, NoTerminator, NoRegionArguments]> {
-  let summary = "One kernel: one nest with reductions, or independent nests with none";
+  let summary = "One kernel: a product, one nest with reductions, or independent nests with none";
   let arguments = (ins StrAttr:$name);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = "$name attr-dict-with-keyword $region";
   let hasRegionVerifier = 1;
 }
 
+def Kernel_ProductOp : Kernel_Op<"product", [SingleBlock, NoTerminator, NoRegionArguments,
+                                             HasParent<"LaunchOp">]> {
+  let summary = "A matrix product of what two nests feed, whose sums a third nest takes";
+  let description = [{
+    | Nest | Rows | Columns | Has |
+    |---|---|---|---|
+    | left | the batch axes, `M` | the depth axes | one `kernel.feed` |
+    | right | the batch axes, `N` | the depth axes | one or two `kernel.feed`s |
+    | epilogue | the batch axes, `M` | `N` | a `kernel.sum` for each right feed, and stores |
+
+    There is usually one depth axis. Any size may be 0 at run time; with no depth, the sums are 0.
+    All feeds have one type, and the sums are `f32`, or `f64` if the feeds are. No nest has workers,
+    segments or a `kernel.total`.
+
+    An operand's nest may have a `kernel.reduce`, which its feeds may use. It may store one value
+    for each row, and nothing else; the product then has at least one tile for each such row. Such a
+    store must run only once, although the nest runs for many tiles, and perhaps for batches along
+    which the store does not move. The epilogue has no reduction and runs once for each element.
+    Nothing that one nest stores is read by another.
+  }];
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "attr-dict-with-keyword $region";
+  let hasRegionVerifier = 1;
+}
+
+def Kernel_FeedOp : Kernel_Op<"feed", [HasParent<"NestOp">]> {
+  let summary = "An element of a product's operand";
+  let arguments = (ins AnyFloat:$value);
+  let assemblyFormat = "$value attr-dict `:` type($value)";
+}
+
+def Kernel_SumOp : Kernel_Op<"sum", [Pure, HasParent<"NestOp">]> {
+  let summary = "An element of the product of the left feed and right feed `index`";
+  let arguments = (ins I64Attr:$index);
+  let results = (outs AnyFloat:$result);
+  let assemblyFormat = "$index attr-dict `:` type($result)";
+}
+
 def Kernel_NestOp : Kernel_Op<"nest", [SingleBlock, NoTerminator, NoRegionArguments,
-                                       HasParent<"LaunchOp">]> {
+                                       ParentOneOf<["LaunchOp", "ProductOp"]>]> {
   let summary = "Runs its body for every row and column";
   let description = [{
     Rows and columns are each a list of axes, slowest first. There may be no row axes, which is one

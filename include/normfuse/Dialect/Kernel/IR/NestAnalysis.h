@@ -16,7 +16,7 @@ struct Phase {
   llvm::SmallVector<ReduceOp> reductions;
   /// Those along each segment.
   llvm::SmallVector<ReduceOp> segmentReductions;
-  /// Stores, accumulations and partials of one value for each column.
+  /// Stores, accumulations, partials and feeds of one value for each column.
   llvm::SmallVector<mlir::Operation *> effects;
 };
 
@@ -68,5 +68,25 @@ private:
   llvm::SmallVector<PartialOp> partials_;
   bool isMap_ = true;
 };
+
+/// The parts and sizes of a kernel.product.
+struct Product {
+  explicit Product(ProductOp op);
+
+  NestOp lhs, rhs, epilogue;
+  llvm::ArrayRef<Size> batch, depth;
+  Size m, n;
+  FeedOp lhsFeed;
+  llvm::SmallVector<FeedOp, 2> rhsFeeds;
+
+  Size k() const { return product(depth); }
+  Size batchCount() const { return product(batch); }
+  mlir::Type feedType() const { return lhsFeed->getOperand(0).getType(); }
+};
+
+/// The product that is all of `launch`, if it has one.
+inline ProductOp productOf(LaunchOp launch) {
+  return llvm::dyn_cast<ProductOp>(launch.getBody()->front());
+}
 
 } // namespace nf::kernel

@@ -28,6 +28,7 @@ def NF_Dialect : Dialect {
     | `nf.order` | a parameter's axes from slowest to fastest; row-major if absent |
     | `nf.scalar` | marks a run-time `float`, of type `!nf.tensor<[], f64>` |
     | `nf.state` | marks a `State` parameter, which has no gradient and may have changed by the backward pass |
+    | `nf.bits` | marks a mask on the tape that takes one bit an element; its strides count bits |
     | `nf.into` | on a gradient or an update, the argument whose memory it overwrites |
 
     An update is the new value of a `State`, and has that parameter's index. Updates follow the

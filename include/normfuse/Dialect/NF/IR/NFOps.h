@@ -15,6 +15,9 @@ namespace nf {
 /// The most parts of a row that are reduced one by one in its kernel.
 inline constexpr int64_t kMaxSegments = 512;
 
+/// Each row of a mask that is stored in bits starts at a multiple of this many.
+inline constexpr int64_t kBitsInWord = 32;
+
 using Shape = llvm::SmallVector<Size, 4>;
 inline llvm::hash_code hash_value(const Size &size) { return size.hash(); }
 

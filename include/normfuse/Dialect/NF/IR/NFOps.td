@@ -187,6 +187,28 @@ def NF_ReduceOp : NF_AxesOp<"reduce", "Sum, maximum or minimum; the axes are kep
   let hasFolder = 1;
 }
 
+def NF_DotOp : NF_Op<"dot", [Pure]> {
+  let summary = "`sum(lhs * rhs)` over `axes`, which are kept with size 1; any matrix product";
+  let description = [{
+    The operands have one rank and broadcast, but not along `axes`. They have one element type,
+    which may be narrower than the result's, in which they are multiplied and summed.
+    `x @ w` is `[M, K, 1]` against `[1, K, N]`, so batches, vectors and transposes need no cases,
+    and each gradient is another `nf.dot`.
+  }];
+  let arguments = (ins NF_Floats:$lhs, NF_Floats:$rhs, DenseI64ArrayAttr:$axes);
+  let results = (outs NF_Floats:$result);
+  let builders = [OpBuilder<(ins "::mlir::Value":$lhs, "::mlir::Value":$rhs,
+                                 "::llvm::ArrayRef<int64_t>":$axes, "::mlir::Type":$elementType)>];
+  let assemblyFormat = [{
+    $lhs `,` $rhs `over` $axes attr-dict `:` functional-type(operands, results)
+  }];
+  let extraClassDeclaration = [{
+    /// The shape that the operands broadcast to.
+    Shape getDomain();
+  }];
+  let hasVerifier = 1;
+}
+
 class NF_ViewOp<string mnemonic, string text, dag attributes = (ins), string format = "">
     : NF_Op<mnemonic, [Pure, NF_View]> {
   let summary = text;
@@ -385,7 +407,33 @@ def NF_FusedOp : NF_Op<"fused", [Pure, IsolatedFromAbove, SingleBlock]> {
   let hasRegionVerifier = 1;
 }
 
-def NF_YieldOp : NF_Op<"yield", [Pure, Terminator, ParentOneOf<["FusedOp", "CustomGradientOp"]>]> {
+def NF_FusedMatmulOp : NF_Op<"fused_matmul", [Pure, IsolatedFromAbove, AttrSizedOperandSegments]> {
+  let summary = "A matrix product with a prologue for each operand, and an epilogue";
+  let description = [{
+    The product loops over `space`. It sums along the axes `depth`. The left operand alone moves
+    along `rows`, the right one alone along `columns`, and any other axis is a batch.
+
+    `lhs` yields the left operand and `rhs` yields `sums` right operands, each of which gives one
+    sum. After those, a prologue may yield what it has reduced along the depth, such as a bias's
+    gradient. The epilogue takes the sums and then its inputs, and has no reduction. The results are
+    what the three regions yield, in order, the operands aside. Ops have `nf.loops` as in `nf.fused`.
+  }];
+  let arguments = (ins Variadic<NF_Tensor>:$lhs_inputs, Variadic<NF_Tensor>:$rhs_inputs,
+                       Variadic<NF_Tensor>:$epilogue_inputs, NF_Sizes:$space,
+                       DenseI64ArrayAttr:$rows, DenseI64ArrayAttr:$columns, DenseI64ArrayAttr:$depth,
+                       I64Attr:$sums, I64Attr:$launch);
+  let results = (outs Variadic<NF_Tensor>:$results);
+  let regions = (region SizedRegion<1>:$lhs, SizedRegion<1>:$rhs, SizedRegion<1>:$epilogue);
+  let assemblyFormat = [{
+    `launch` $launch `over` custom<Sizes>($space) `rows` $rows `columns` $columns `depth` $depth
+    `sums` $sums `(` $lhs_inputs `)` `(` $rhs_inputs `)` `(` $epilogue_inputs `)` attr-dict `:`
+    functional-type(operands, results) `lhs` $lhs `rhs` $rhs `epilogue` $epilogue
+  }];
+  let hasRegionVerifier = 1;
+}
+
+def NF_YieldOp : NF_Op<"yield", [Pure, Terminator,
+    ParentOneOf<["FusedOp", "FusedMatmulOp", "CustomGradientOp"]>]> {
   let summary = "The results of a region";
   let arguments = (ins Variadic<NF_Tensor>:$values);
   let assemblyFormat = "$values attr-dict `:` type($values)";

@@ -20,6 +20,7 @@ struct Port {
   std::optional<int> into;
   bool isState = false;
   Size offset;
+  bool isBits = false;
 
   /// Missing attributes get their defaults, so that hand-written IR can leave them out.
   static Port ofArgument(mlir::func::FuncOp function, unsigned position);

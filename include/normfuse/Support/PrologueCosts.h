@@ -1,0 +1,19 @@
+// What a target tells fusion about its matrix products.
+#pragma once
+
+#include <cstdint>
+
+namespace nf {
+
+/// A product computes each element of an operand again for every tile that needs it. Work is
+/// counted in simple operations; an `exp` is about ten.
+struct PrologueCosts {
+  /// How many rows of the other operand one computation serves.
+  int64_t reach = 512;
+  /// This much for each element hides behind the product itself.
+  int64_t hidden = 16;
+  /// This much in all takes no longer than a launch of its own would.
+  int64_t launch = int64_t{1} << 22;
+};
+
+} // namespace nf
