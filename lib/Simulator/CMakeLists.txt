@@ -5,7 +5,8 @@ nf_add_library(NFSimulator
     Module.cpp Parser.cpp Reconvergence.cpp SharedMemory.cpp Simulator.cpp SoftFloat.cpp
     SpecialRegisters.cpp Types.cpp Warp.cpp
     Instructions/Atomic.cpp Instructions/Bitwise.cpp Instructions/Compare.cpp
-    Instructions/Convert.cpp Instructions/Float.cpp Instructions/Integer.cpp Instructions/Memory.cpp
+    Instructions/Convert.cpp Instructions/Float.cpp Instructions/Fragments.cpp
+    Instructions/Integer.cpp Instructions/Matrix.cpp Instructions/Memory.cpp
     Instructions/MemoryBarriers.cpp Instructions/Move.cpp Instructions/Synchronization.cpp
     Instructions/WarpLevel.cpp
   DEPS Threads::Threads)

@@ -25,8 +25,8 @@ const OpcodeTable &opcodes() {
         {"ret", [](Decoder &d) { d.emitReturn(); }},
         {"exit", [](Decoder &d) { d.emitExit(); }},
     };
-    for (auto add : {addArithmetic, addBitwise, addCompare, addConvert, addMove, addMemory,
-                     addMemoryBarriers, addAtomic, addWarpLevel, addSynchronization})
+    for (auto add : {addArithmetic, addBitwise, addCompare, addConvert, addMove, addMatrix,
+                     addMemory, addMemoryBarriers, addAtomic, addWarpLevel, addSynchronization})
       add(table);
     return table;
   }();

@@ -94,7 +94,16 @@ std::optional<Fault> Launch::run() {
   DefaultFloatEnvironment environment;
   runGrid();
   global_.report(counts_);
+  for (auto [line, conflicts] : conflictsByLine_) {
+    counts_.bankConflicts += conflicts;
+    counts_.conflictsByLine.push_back({line, request_.module->quoteLine(line), conflicts});
+  }
   return fault_;
+}
+
+void Launch::noteBankConflicts(unsigned line, unsigned conflicts) {
+  if (conflicts != 0)
+    conflictsByLine_[line] += conflicts;
 }
 
 // One cluster runs at a time, unless it spins on memory. Then more are started,

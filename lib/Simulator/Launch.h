@@ -58,6 +58,7 @@ public:
   std::vector<std::byte> &parameters() { return parameters_; }
   GlobalMemory &global() { return global_; }
   LaunchCounts &counts() { return counts_; }
+  void noteBankConflicts(unsigned line, unsigned conflicts);
 
   void fail(FaultKind kind, const std::string &thread, unsigned line, const std::string &detail);
   bool hasFailed() const { return fault_.has_value(); }
@@ -81,6 +82,7 @@ private:
   std::vector<std::byte> parameters_;
   GlobalMemory global_;
   LaunchCounts counts_;
+  std::map<unsigned, uint64_t> conflictsByLine_;
   std::optional<Fault> fault_;
   uint64_t idlePolls_ = 0;
   uint64_t randomState_;

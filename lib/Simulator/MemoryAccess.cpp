@@ -88,12 +88,11 @@ bool resolveShared(Warp &warp, Space space, const Request &request, LanePointers
     if (!pointers[lane])
       return false;
   }
-  LaunchCounts &counts = warp.launch().counts();
-  ++counts.sharedRequests;
+  ++warp.launch().counts().sharedRequests;
   // Each block of a cluster has banks of its own.
   for (size_t rank = 0; rank < blocks.size(); ++rank)
     if (lanesByOwner[rank] != 0)
-      counts.bankConflicts += countBankConflicts(request, lanesByOwner[rank]);
+      warp.launch().noteBankConflicts(warp.line(), countBankConflicts(request, lanesByOwner[rank]));
   return true;
 }
 

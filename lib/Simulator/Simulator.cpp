@@ -17,6 +17,14 @@ entry(Machine &machine, cuda::Code (Machine::*call)(Parameters...), std::string_
 
 } // namespace
 
+uint64_t LaunchCounts::bankConflictsOf(std::string_view text) const {
+  uint64_t total = 0;
+  for (const LineConflicts &line : conflictsByLine)
+    if (line.text.find(text) != std::string::npos)
+      total += line.bankConflicts;
+  return total;
+}
+
 Simulator::Simulator(const Options &options) : machine_(std::make_unique<Machine>(options)) {
 #define NF_SIM_ENTRY(member, symbol, parameters)                                                   \
   driver_.member = entry(*machine_, &Machine::member, #member);

@@ -1,7 +1,7 @@
 nf_add_unittest(SimulatorTests
   SOURCES
     CountTest.cpp DriverTest.cpp FaultTest.cpp Gpu.cpp InstructionTest.cpp KernelTest.cpp
-    MachineTest.cpp Toolkit.cpp
+    MachineTest.cpp Toolkit.cpp TritonTest.cpp
   DEPS NFSimulator NFRuntime)
 
 # Without the CUDA toolkit, the tests that need it are skipped.
@@ -10,8 +10,9 @@ set(toolkit "")
 if(CUDAToolkit_FOUND AND CUDAToolkit_NVCC_EXECUTABLE)
   set(toolkit ${CUDAToolkit_BIN_DIR})
 endif()
-set_source_files_properties(Toolkit.cpp PROPERTIES COMPILE_DEFINITIONS
-  "NF_CUDA_BIN=\"${toolkit}\";NF_TEST_SOURCES=\"${CMAKE_CURRENT_SOURCE_DIR}\"")
+set_property(SOURCE Toolkit.cpp PROPERTY COMPILE_DEFINITIONS
+  NF_CUDA_BIN="${toolkit}" NF_TEST_SOURCES="${CMAKE_CURRENT_SOURCE_DIR}"
+  NF_PYTHON="${Python_EXECUTABLE}" NF_TRITON_OUTPUT="${CMAKE_CURRENT_BINARY_DIR}/triton")
 if(TARGET CUDA::cuda_driver)
   target_sources(SimulatorTests PRIVATE DriverHeaderTest.cpp)
   target_include_directories(SimulatorTests SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})

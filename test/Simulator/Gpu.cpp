@@ -61,6 +61,12 @@ cuda::FunctionHandle Gpu::function(const std::string &name) const {
   return function;
 }
 
+void Gpu::allowSharedBytes(const std::string &kernel, unsigned bytes) const {
+  check(driver_->funcSetAttribute(function(kernel),
+                                  cuda::FunctionAttribute::MaxDynamicSharedSizeBytes,
+                                  static_cast<int>(bytes)));
+}
+
 cuda::DevicePointer Gpu::allocate(size_t bytes) {
   check(driver_->memAlloc(&allocations_.emplace_back(), bytes));
   return allocations_.back();

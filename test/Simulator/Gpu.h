@@ -36,6 +36,7 @@ public:
 
   cuda::Code load(const std::string &ptx);
   cuda::FunctionHandle function(const std::string &name) const;
+  void allowSharedBytes(const std::string &kernel, unsigned bytes) const;
 
   /// Memory that nothing has written.
   cuda::DevicePointer allocate(size_t bytes);

@@ -88,6 +88,12 @@ struct RangeTraffic {
   Traffic traffic;
 };
 
+struct LineConflicts {
+  unsigned line = 0;
+  std::string text; ///< The line of PTX.
+  uint64_t bankConflicts = 0;
+};
+
 /// What one launch did. These are counts, never times.
 struct LaunchCounts {
   std::string kernel;
@@ -102,6 +108,13 @@ struct LaunchCounts {
   uint64_t bankConflicts = 0;
   /// Counted once for a warp, whatever its number of active lanes.
   uint64_t instructions = 0;
+  /// Two for each multiply-add of `mma` and `wgmma`.
+  uint64_t tensorFlops = 0;
+  /// `bankConflicts`, split among the lines that have any, in order.
+  std::vector<LineConflicts> conflictsByLine;
+
+  /// Those of the lines that contain `text`, such as "ldmatrix".
+  uint64_t bankConflictsOf(std::string_view text) const;
 };
 
 class Machine;

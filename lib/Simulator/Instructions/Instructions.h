@@ -10,6 +10,7 @@ void addBitwise(OpcodeTable &table);
 void addCompare(OpcodeTable &table);
 void addConvert(OpcodeTable &table);
 void addMove(OpcodeTable &table);
+void addMatrix(OpcodeTable &table);
 void addMemory(OpcodeTable &table);
 void addMemoryBarriers(OpcodeTable &table);
 void addAtomic(OpcodeTable &table);

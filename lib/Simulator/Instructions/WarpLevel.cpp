@@ -164,6 +164,10 @@ Step gatherMembers(Warp &warp, Reg members, LaneMask lanes, FaultKind kind) {
   return missing == 0 ? Step::Next : warp.gather(kind, missing);
 }
 
+Step gatherWholeWarp(Warp &warp, LaneMask lanes) {
+  return lanes == kAllLanes ? Step::Next : warp.gather(FaultKind::DivergentShuffle, ~lanes);
+}
+
 void addWarpLevel(OpcodeTable &table) {
   table.insert({{"shfl", decodeShuffle},
                 {"vote", decodeVote},
