@@ -107,6 +107,9 @@ void Block::checkVisitsAreOver(Warp &last) {
   };
   if (phasesWaited_ < lastVisit_.phases)
     fault("cluster barrier", lastVisit_.thread, lastVisit_.line);
+  for (const auto &[address, barrier] : memoryBarriers_)
+    if (std::optional<MemoryBarrier::Visit> copy = barrier.copyUnknownTo(exited_))
+      fault("wait on its mbarrier", copy->thread, copy->line);
   if (phasesWaited_ >= phasesAfterAwaitedVisit_)
     return;
   for (const auto &[address, barrier] : memoryBarriers_)
@@ -140,7 +143,7 @@ Cluster::Cluster(Launch &launch) : launch_(launch) {
 void Cluster::start(cuda::Dim3 index) {
   index_ = index;
   liveWarps_ = warps_.size();
-  completedPhases_ = arrivals_ = 0;
+  signals_ = completedPhases_ = arrivals_ = 0;
   arriving_.clear();
   completed_.clear();
   published_.clear();

@@ -105,6 +105,9 @@ public:
   Step wait(Warp &warp);
   void noteExit(Warp &warp);
 
+  /// An entry of the vector clocks that nothing else in this run of the cluster has.
+  uint32_t newSignal() { return warps_.size() + signals_++; }
+
   /// What was published by the strong writes to each address.
   std::map<const std::byte *, VectorClock> &published() { return published_; }
 
@@ -118,6 +121,7 @@ private:
   std::vector<Warp *> warps_;
   unsigned liveWarps_ = 0;
 
+  uint32_t signals_ = 0;
   uint32_t completedPhases_ = 0;
   unsigned arrivals_ = 0;
   VectorClock arriving_, completed_;

@@ -9,14 +9,34 @@
 
 namespace nf::sim {
 
-/// For each warp of a cluster, the time before which its accesses are known to
-/// have happened.
-using VectorClock = std::vector<uint32_t>;
+/// The time before which accesses are known to have happened, and that before which a
+/// `fence.proxy.async` has also shown them to `wgmma` and bulk copies.
+struct KnownTimes {
+  uint32_t seen = 0, fenced = 0;
+};
+
+/// An entry for each warp of a cluster, and then for each signal.
+using VectorClock = std::vector<KnownTimes>;
+
+/// The end of an asynchronous access. A signal has a time of its own: the phases of an mbarrier, or
+/// the groups that a thread or a warpgroup commits. Only a wait learns that time.
+struct Completion {
+  uint32_t signal = 0, time = 0;
+};
+
+inline bool includes(const VectorClock &clock, Completion completion) {
+  return completion.signal < clock.size() && completion.time < clock[completion.signal].seen;
+}
+
+inline void include(VectorClock &clock, Completion completion) {
+  clock.resize(std::max<size_t>(clock.size(), completion.signal + 1));
+  clock[completion.signal].seen = std::max(clock[completion.signal].seen, completion.time + 1);
+}
 
 inline void join(VectorClock &into, const VectorClock &other) {
   into.resize(std::max(into.size(), other.size()));
-  for (size_t warp = 0; warp < other.size(); ++warp)
-    into[warp] = std::max(into[warp], other[warp]);
+  for (size_t i = 0; i < other.size(); ++i)
+    into[i] = {std::max(into[i].seen, other[i].seen), std::max(into[i].fenced, other[i].fenced)};
 }
 
 /// One warp's time, which advances whenever it synchronises, and what it knows
@@ -26,7 +46,7 @@ public:
   void reset(unsigned warp, unsigned warps) {
     warp_ = warp;
     now_ = 1;
-    known_.assign(warps, 0);
+    known_.assign(warps, {});
     knownOfLanes_.clear();
   }
 
@@ -36,13 +56,24 @@ public:
   /// `lane` does now.
   bool follows(unsigned lane, unsigned thread, uint32_t time) const {
     unsigned warp = thread / kWarpSize, other = thread % kWarpSize;
-    if (time < known_[warp])
+    if (time < known_[warp].seen)
       return true;
     return warp == warp_ &&
            (other == lane || (!knownOfLanes_.empty() && time < knownOfLanes_[lane][other]));
   }
 
-  void synchronizeWarp() { known_[warp_] = ++now_; }
+  bool follows(Completion completion) const { return includes(known_, completion); }
+  void observe(Completion completion) { include(known_, completion); }
+
+  /// `source` is a warp or a signal that this warp follows.
+  bool isFenced(uint32_t source, uint32_t time) const { return time < known_[source].fenced; }
+  void fenceProxy() {
+    for (KnownTimes &known : known_)
+      known.fenced = known.seen;
+    known_[warp_].fenced = ++now_;
+  }
+
+  void synchronizeWarp() { known_[warp_].seen = ++now_; }
 
   void synchronizeLanes(LaneMask lanes) {
     knownOfLanes_.resize(kWarpSize);
@@ -60,7 +91,7 @@ public:
   /// Publishes all that the warp has done or seen.
   void release(VectorClock &into) {
     join(into, known_);
-    into[warp_] = ++now_;
+    into[warp_].seen = ++now_;
   }
   void acquire(const VectorClock &from) { join(known_, from); }
 

@@ -1,6 +1,7 @@
 // Statements, scopes and control flow. Operands are in DecoderOperands.cpp.
 #include "Decoder.h"
 
+#include "AsyncProducts.h"
 #include "Instructions/Instructions.h"
 #include "Message.h"
 #include "Module.h"
@@ -25,8 +26,9 @@ const OpcodeTable &opcodes() {
         {"ret", [](Decoder &d) { d.emitReturn(); }},
         {"exit", [](Decoder &d) { d.emitExit(); }},
     };
-    for (auto add : {addArithmetic, addBitwise, addCompare, addConvert, addMove, addMatrix,
-                     addMemory, addMemoryBarriers, addAtomic, addWarpLevel, addSynchronization})
+    for (auto add :
+         {addArithmetic, addBitwise, addCompare, addConvert, addMove, addMatrix, addMemory,
+          addMemoryBarriers, addAtomic, addWarpLevel, addWarpgroup, addSynchronization})
       add(table);
     return table;
   }();
@@ -100,6 +102,11 @@ void Decoder::requireArchitecture(unsigned architecture) {
     fail(concat("this needs .target sm_", architecture, " or later"));
 }
 
+void Decoder::requireSM90A() {
+  if (module_.syntax().architecture != 90 || !module_.syntax().architectureSpecific)
+    fail("this needs .target sm_90a");
+}
+
 void Decoder::declare(const syntax::Variable &variable) {
   if (variable.space == Space::Global || variable.space == Space::Const)
     return fail("declare .global and .const variables outside functions");
@@ -161,6 +168,7 @@ void Decoder::decodeOperation(const syntax::Operation &operation) {
     emitWidening(widening);
   kernel_.code[first].counted = true;
   applyGuard(first);
+  watchRegisters(first);
   if (pendingCall_)
     inlineCall();
   else if (kernel_.code.back().flow == Instruction::Flow::Branch)
@@ -185,6 +193,24 @@ void Decoder::applyGuard(size_t first) {
     code[pc].guarded = true;
     code[pc].guardNegated = written->negated;
   }
+}
+
+void Decoder::watchRegisters(size_t first) {
+  std::vector<Reg> registers = statement_.written;
+  registers.insert(registers.end(), statement_.read.begin(), statement_.read.end());
+  if (registers.empty() || opcode() == "wgmma")
+    return;
+  auto written = static_cast<uint32_t>(statement_.written.size());
+  bool isMove = opcode() == "mov" && written == 1 && registers.size() <= 2;
+  Instruction &watch = emit(isMove ? AsyncProducts::watchMove : AsyncProducts::watch,
+                            std::move(registers), {.variant = written});
+  if (const std::optional<Operand> &guard = statement_.operation->guard) {
+    watch.guard = statement_.guard.value_or(Reg{});
+    watch.guarded = true;
+    watch.guardNegated = guard->negated;
+  }
+  std::vector<Instruction> &code = kernel_.code;
+  std::rotate(code.begin() + static_cast<ptrdiff_t>(first), code.end() - 1, code.end());
 }
 
 Instruction &Decoder::emit(Handler handler, std::vector<Reg> operands, const Modifiers &modifiers) {

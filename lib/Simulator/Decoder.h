@@ -29,6 +29,8 @@ public:
   void fail(const std::string &why);
   void unsupported();
   void requireArchitecture(unsigned architecture);
+  void requireSM90A();
+  void noteAsyncProduct() { kernel_.hasAsyncProducts = true; }
 
   /// Without its modifiers: `ld`.
   std::string_view opcode() const { return statement_.name; }
@@ -63,6 +65,8 @@ public:
   /// The 64-bit base of the next operand. Sets `modifiers.offset`, and corrects
   /// `modifiers.space` to the one where a named variable lies.
   Reg address(Modifiers &modifiers);
+  /// The same with the offset added, for an access of 16 bytes or more.
+  Reg wholeAddress(Space space);
 
   Reg constant(uint64_t bits, Type type);
   /// Valid until the end of the statement.
@@ -119,6 +123,8 @@ private:
     /// Run after the statement's own instructions.
     std::vector<Widening> widenings;
     size_t temporariesUsed[2] = {0, 0};
+    /// Its 32-bit registers, in a kernel with `wgmma`.
+    std::vector<Reg> written, read;
   };
 
   void declareParameters(const syntax::Function &function);
@@ -126,6 +132,7 @@ private:
   void decodeScope(const syntax::Scope &scope);
   void decodeOperation(const syntax::Operation &operation);
   void applyGuard(size_t first);
+  void watchRegisters(size_t first);
   void inlineCall();
   void bindArguments(const std::vector<syntax::Variable> &parameters, const Operand *arguments,
                      Scope &scope);

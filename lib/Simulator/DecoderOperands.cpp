@@ -11,8 +11,6 @@
 namespace nf::sim {
 namespace {
 
-constexpr uint64_t kSharedGap = 128, kFirstSharedAddress = 1024;
-
 bool isWide(Type type) { return type.bits == 64; }
 
 std::string describe(Type type) {
@@ -203,6 +201,8 @@ Decoder::Register Decoder::lookUp(const Operand &operand, Type type, Fit fit, bo
   if (fit == Fit::Exact ? found->type.bits != type.bits : found->type.bits < type.bits)
     fail(concat("'", operand.name, "' is ", describe(found->type), ", but this operand is ",
                 describe(type)));
+  if (kernel_.hasAsyncProducts && found->type.bits == 32)
+    (written ? statement_.written : statement_.read).push_back(found->reg);
   return *found;
 }
 
@@ -215,12 +215,12 @@ uint64_t Decoder::addressOf(Symbol &symbol) {
     address = alignUp(kernel_.localBytes, variable.alignment);
     kernel_.localBytes = address + variable.bytes;
   } else if (symbol.space == Space::Shared && variable.external) {
-    address = kDynamicSharedAddress;
+    address = kernel_.dynamicSharedAddress;
+    kernel_.dynamicSharedAlignment = std::max(kernel_.dynamicSharedAlignment, variable.alignment);
   } else if (symbol.space == Space::Shared) {
     // The gap is one row of banks, so each variable keeps its bank.
     std::vector<Extent> &placed = kernel_.sharedVariables;
-    address = alignUp(placed.empty() ? kFirstSharedAddress : placed.back().end() + kSharedGap,
-                      variable.alignment);
+    address = kernel_.nextSharedAddress(variable.alignment);
     placed.push_back({address, variable.bytes});
     kernel_.staticSharedBytes =
         alignUp(kernel_.staticSharedBytes, variable.alignment) + variable.bytes;
@@ -295,6 +295,17 @@ Reg Decoder::address(Modifiers &modifiers) {
   if (modifiers.space == Space::Generic || windowBase(modifiers.space) == windowBase(Space::Shared))
     kernel_.sharedGranule = std::min(kernel_.sharedGranule, modifiers.bytes);
   return base;
+}
+
+Reg Decoder::wholeAddress(Space space) {
+  Modifiers m{.space = space, .bytes = 16};
+  Reg base = address(m);
+  if (space == Space::Generic)
+    m.offset += windowBase(m.space);
+  return compute(kB64, lanewise<uint64_t(uint64_t)>([](const Modifiers &m, uint64_t a) {
+                   return a + m.offset;
+                 }),
+                 {base}, m);
 }
 
 void Decoder::emitCopy(Reg to, Reg from, Type type) {

@@ -84,6 +84,7 @@ struct Extent {
   bool overlaps(const Extent &other) const { return begin < other.end() && other.begin < end(); }
 };
 
+constexpr uint64_t kSharedGap = 128, kFirstSharedAddress = 1024;
 /// Above every static shared variable.
 constexpr uint64_t kDynamicSharedAddress = 0x20000;
 
@@ -117,8 +118,18 @@ struct Kernel {
   std::vector<Extent> sharedVariables;
   /// As a card would count them, without the gaps.
   uint64_t staticSharedBytes = 0;
+  uint64_t dynamicSharedAddress = kDynamicSharedAddress;
+  /// The most that the kernel's declarations of dynamic shared memory ask for.
+  uint64_t dynamicSharedAlignment = 16;
   /// The narrowest access that may reach shared memory.
   uint32_t sharedGranule = 16;
+  bool hasAsyncProducts = false;
+
+  uint64_t nextSharedAddress(uint64_t alignment) const {
+    return alignUp(sharedVariables.empty() ? kFirstSharedAddress
+                                           : sharedVariables.back().end() + kSharedGap,
+                   alignment);
+  }
 };
 
 } // namespace nf::sim

@@ -30,6 +30,12 @@ std::string_view describe(FaultKind kind) {
     return "divergent warp instruction";
   case FaultKind::Deadlock:
     return "deadlock";
+  case FaultKind::RegisterRace:
+    return "race on a register";
+  case FaultKind::MissingFence:
+    return "missing fence";
+  case FaultKind::InvalidOperand:
+    return "invalid operand";
   default:
     return "trap";
   }

@@ -54,6 +54,12 @@ public:
   using CaptureStatus = cuda::CaptureStatus;
   using CaptureMode = cuda::CaptureMode;
   using LaunchConfig = cuda::LaunchConfig;
+  using EncodedTensorMap = cuda::EncodedTensorMap;
+  using TensorMapType = cuda::TensorMapType;
+  using TensorMapInterleave = cuda::TensorMapInterleave;
+  using TensorMapSwizzle = cuda::TensorMapSwizzle;
+  using TensorMapPromotion = cuda::TensorMapPromotion;
+  using TensorMapFill = cuda::TensorMapFill;
 
 #define NF_SIM_DECLARE(member, symbol, parameters) Code member parameters;
   NF_CUDA_DRIVER_CALLS(NF_SIM_DECLARE)

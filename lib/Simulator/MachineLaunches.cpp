@@ -28,6 +28,8 @@ Code codeOf(FaultKind kind) {
     return Code::IllegalAddress;
   case FaultKind::Misaligned:
     return Code::MisalignedAddress;
+  case FaultKind::InvalidOperand:
+    return Code::IllegalInstruction;
   case FaultKind::Deadlock:
     return Code::LaunchTimeout;
   default:

@@ -145,6 +145,11 @@ void synchronizeThrough(Warp &warp, const Request &request, const LanePointers &
 
 } // namespace
 
+unsigned rankOfOwner(const Warp &warp, uint32_t address) {
+  uint32_t field = address >> kSharedRankShift;
+  return field == 0 ? warp.block().rank() : field - 1;
+}
+
 Request makeRequest(Warp &warp, Reg base, const Modifiers &modifiers, LaneMask lanes, Use use) {
   Request request;
   request.lanes = lanes;

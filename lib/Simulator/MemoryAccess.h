@@ -11,6 +11,10 @@ constexpr unsigned kMaxAccessBytes = 16;
 using LanePointers = std::array<std::byte *, kWarpSize>;
 using LaneBytes = std::array<std::array<std::byte, kMaxAccessBytes>, kWarpSize>;
 
+inline uint32_t offsetInBlock(uint64_t address) { return address & lowBits(kSharedRankShift); }
+/// The place in the cluster of the block that a shared address points into.
+unsigned rankOfOwner(const Warp &warp, uint32_t address);
+
 /// The request of an instruction whose address is `base` plus its offset.
 Request makeRequest(Warp &warp, Reg base, const Modifiers &modifiers, LaneMask lanes, Use use);
 

@@ -1,6 +1,7 @@
 #include "MemoryBarrier.h"
 
 #include "Launch.h"
+#include "MemoryAccess.h"
 
 #include <utility>
 
@@ -29,6 +30,24 @@ bool MemoryBarrier::deliver(Warp &warp, unsigned lane, uint32_t address, uint32_
   return expectBytes(-int64_t{bytes});
 }
 
+bool MemoryBarrier::completeCopy(Warp &warp, unsigned lane, uint32_t bytes) {
+  copy_ = Visit{warp.threadInCluster(lane), warp.line()};
+  copyEnd_ = completion();
+  return expectBytes(-int64_t{bytes});
+}
+
+bool MemoryBarrier::arriveForCopies(const VectorClock &earlier, uint32_t count) {
+  join(arriving_, earlier);
+  pending_ -= count;
+  return endPhaseIfComplete();
+}
+
+Completion MemoryBarrier::completion() {
+  if (signal_ == 0)
+    signal_ = owner_->cluster().newSignal();
+  return {signal_, static_cast<uint32_t>(phase_ + 1)};
+}
+
 void MemoryBarrier::noteVisit(Warp &warp, unsigned lane) {
   if (&warp.block() != owner_)
     visit_ = Visit{warp.threadInCluster(lane), warp.line()};
@@ -39,13 +58,15 @@ bool MemoryBarrier::endPhaseIfComplete() {
     return false;
   if (pending_ != 0 || pendingBytes_ != 0)
     return true;
+  if (signal_ != 0)
+    include(arriving_, completion());
   ++phase_;
   pending_ = expected_;
   ended_ = arriving_;
   if (visit_)
     endedVisit_ = std::exchange(visit_, std::nullopt);
   for (const Delivery &delivery : std::exchange(deliveries_, {}))
-    owner_->shared().setLanded(delivery.address, delivery.bytes, delivery.time);
+    owner_->shared().setLanded(delivery.address, delivery.bytes, {.time = delivery.time});
   for (Warp *warp : std::exchange(sleeping_, {}))
     warp->wake();
   failed_.clear();
@@ -67,6 +88,22 @@ void MemoryBarrier::suspend(Warp &warp) {
     return failed_.push_back(&warp);
   sleeping_.push_back(&warp);
   warp.sleep();
+}
+
+MemoryBarrier *barrierAt(Warp &warp, unsigned lane, uint32_t address) {
+  auto &barriers = warp.cluster().blocks()[rankOfOwner(warp, address)].memoryBarriers();
+  if (auto found = barriers.find(offsetInBlock(address)); found != barriers.end())
+    return &found->second;
+  warp.fault(FaultKind::UnwrittenRead, lane, "no mbarrier is initialised here");
+  return nullptr;
+}
+
+MemoryBarrier *findBarrier(Warp &warp, unsigned lane, uint32_t address) {
+  Request request{.lanes = kLaneBits[lane], .bytes = MemoryBarrier::kBytes, .isAwaited = true};
+  request.addresses[lane] = address;
+  LanePointers pointers;
+  return resolve(warp, Space::SharedCluster, request, pointers) ? barrierAt(warp, lane, address)
+                                                                : nullptr;
 }
 
 } // namespace nf::sim

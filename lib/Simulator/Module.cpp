@@ -57,6 +57,13 @@ std::optional<std::pair<cuda::Code, std::string>> Module::load(std::string text,
     if (!function.isKernel)
       continue;
     std::string error = Decoder(*this, kernels_.emplace_back()).decode(function);
+    if (Kernel &kernel = kernels_.back(); error.empty() && kernel.hasAsyncProducts) {
+      // Only now is it known that registers need watching, and where static shared memory ends.
+      // Dynamic memory must follow closely, since a matrix descriptor has 18 bits for an address.
+      kernel = {.dynamicSharedAddress = kernel.nextSharedAddress(kernel.dynamicSharedAlignment),
+                .hasAsyncProducts = true};
+      error = Decoder(*this, kernel).decode(function);
+    }
     if (!error.empty())
       return {{Code::InvalidPtx, error}};
   }

@@ -357,21 +357,30 @@ private:
     return operand;
   }
 
+  std::vector<Operand> parseList(std::string_view close) {
+    std::vector<Operand> items;
+    if (token_.text != close) {
+      do
+        items.push_back(parseScalar());
+      while (take(","));
+    }
+    expect(close);
+    return items;
+  }
+
   Operand parseOperand() {
     Operand operand;
     if (take("[")) {
       operand = parseScalar();
       operand.kind = Operand::Address;
+      if (take(",")) {
+        expect("{");
+        operand.items = parseList("}");
+      }
       expect("]");
     } else if (token_.text == "{" || token_.text == "(") {
-      std::string_view close = advance().text == "{" ? "}" : ")";
       operand.kind = Operand::List;
-      if (token_.text != close) {
-        do
-          operand.items.push_back(parseScalar());
-        while (take(","));
-      }
-      expect(close);
+      operand.items = parseList(advance().text == "{" ? "}" : ")");
     } else {
       Operand first = parseScalar();
       if (!take("|"))

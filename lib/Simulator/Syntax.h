@@ -24,7 +24,7 @@ struct Operand {
   enum Kind : uint8_t {
     Name,    // %r1, !%p, table+4
     Number,  // 0f3F800000
-    Address, // [%rd1+16], [64]
+    Address, // [%rd1+16], [64], [%map, {%r1, %r2}]
     List,    // {%r1, %r2}, (param0)
     Pair,    // %r1|%p
   };

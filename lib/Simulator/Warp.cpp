@@ -32,7 +32,10 @@ void Warp::start() {
   memory_.localWritten.assign(memory_.local.size(), false);
   memory_.copies.clear();
   memory_.committedGroups = {};
+  memory_.signalledCopies.clear();
+  memory_.bulkGroups = {};
   memory_.fenced.clear();
+  products_.reset(kernel_);
   clock_.reset(indexInCluster_, launch_.shape().warpsPerBlock() * launch_.shape().cluster.volume());
   clusterPhases_ = {};
   liveLanes_ = existingLanes_;
@@ -183,6 +186,10 @@ bool Warp::repeatsItsPolls() {
 }
 
 void Warp::exitLanes(LaneMask lanes) {
+  for (unsigned lane : Lanes{lanes})
+    if (const BulkGroups &groups = memory_.bulkGroups[lane]; groups.finished < groups.latest)
+      fault(FaultKind::SharedRace, lane,
+            concat("the thread exits with no wait for its bulk store at PTX line ", groups.line));
   liveLanes_ &= ~lanes;
   // Those that waited for these lanes need wait no longer.
   for (Path &path : paths_)

@@ -1,7 +1,7 @@
 // Thirty-two threads that run together, and part and meet again at branches.
 #pragma once
 
-#include "Clock.h"
+#include "AsyncProducts.h"
 #include "GlobalMemory.h"
 
 #include <cmath>
@@ -78,6 +78,13 @@ struct PendingCopy {
   uint32_t lane, group, address, bytes;
 };
 
+/// One thread's groups of bulk stores, counted from one.
+struct BulkGroups {
+  uint32_t signal = 0, committed = 0, finished = 0;
+  /// The group and the line of the latest store.
+  uint32_t latest = 0, line = 0;
+};
+
 /// What a warp's memory instructions leave for later ones.
 struct WarpMemory {
   /// Each lane's local memory in turn, and whether each byte is written.
@@ -85,6 +92,9 @@ struct WarpMemory {
   std::vector<bool> localWritten;
   std::vector<PendingCopy> copies;
   std::array<uint32_t, kWarpSize> committedGroups{};
+  /// The ends of the copies that an mbarrier has taken over.
+  VectorClock signalledCopies;
+  std::array<BulkGroups, kWarpSize> bulkGroups{};
   /// What the warp's latest fence lets a strong write publish.
   VectorClock fenced;
 };
@@ -128,6 +138,7 @@ public:
   Block &block() const { return block_; }
   WarpClock &clock() { return clock_; }
   WarpMemory &memory() { return memory_; }
+  AsyncProducts &products() { return products_; }
 
   unsigned indexInBlock() const { return indexInBlock_; }
   cuda::Dim3 threadIndex(unsigned lane) const;
@@ -168,6 +179,7 @@ private:
 
   std::vector<std::byte> registers_;
   WarpMemory memory_;
+  AsyncProducts products_;
   WarpClock clock_;
   ClusterPhases clusterPhases_;
 

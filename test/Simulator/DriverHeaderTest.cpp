@@ -51,6 +51,19 @@ STANDS_FOR(CaptureStatus, CUstreamCaptureStatus);
 STANDS_FOR(CaptureMode, CUstreamCaptureMode);
 STANDS_FOR(LaunchAttribute, CUlaunchAttribute);
 STANDS_FOR(LaunchConfig, CUlaunchConfig);
+STANDS_FOR(TensorMapType, CUtensorMapDataType);
+STANDS_FOR(TensorMapInterleave, CUtensorMapInterleave);
+STANDS_FOR(TensorMapSwizzle, CUtensorMapSwizzle);
+STANDS_FOR(TensorMapPromotion, CUtensorMapL2promotion);
+STANDS_FOR(TensorMapFill, CUtensorMapFloatOOBfill);
+
+// CUDA 13 doubled this alignment.
+static_assert(sizeof(EncodedTensorMap) == sizeof(CUtensorMap) &&
+              alignof(EncodedTensorMap) >= alignof(CUtensorMap));
+template <>
+struct Native<EncodedTensorMap> {
+  using Type = CUtensorMap;
+};
 
 #define CHECK_SIGNATURE(member, symbol, parameters)                                                \
   static_assert(std::is_same_v<NativeOf<Code parameters>, decltype(symbol)>, #symbol);
@@ -146,6 +159,37 @@ SAME(CaptureMode::ThreadLocal, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
 SAME(CaptureMode::Relaxed, CU_STREAM_CAPTURE_MODE_RELAXED);
 
 SAME(LaunchAttributeId::ClusterDimension, CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION);
+
+SAME(TensorMapType::U8, CU_TENSOR_MAP_DATA_TYPE_UINT8);
+SAME(TensorMapType::U16, CU_TENSOR_MAP_DATA_TYPE_UINT16);
+SAME(TensorMapType::U32, CU_TENSOR_MAP_DATA_TYPE_UINT32);
+SAME(TensorMapType::I32, CU_TENSOR_MAP_DATA_TYPE_INT32);
+SAME(TensorMapType::U64, CU_TENSOR_MAP_DATA_TYPE_UINT64);
+SAME(TensorMapType::I64, CU_TENSOR_MAP_DATA_TYPE_INT64);
+SAME(TensorMapType::F16, CU_TENSOR_MAP_DATA_TYPE_FLOAT16);
+SAME(TensorMapType::F32, CU_TENSOR_MAP_DATA_TYPE_FLOAT32);
+SAME(TensorMapType::F64, CU_TENSOR_MAP_DATA_TYPE_FLOAT64);
+SAME(TensorMapType::BF16, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16);
+SAME(TensorMapType::F32Flushed, CU_TENSOR_MAP_DATA_TYPE_FLOAT32_FTZ);
+SAME(TensorMapType::TF32, CU_TENSOR_MAP_DATA_TYPE_TFLOAT32);
+SAME(TensorMapType::TF32Flushed, CU_TENSOR_MAP_DATA_TYPE_TFLOAT32_FTZ);
+
+SAME(TensorMapInterleave::None, CU_TENSOR_MAP_INTERLEAVE_NONE);
+SAME(TensorMapInterleave::Bytes16, CU_TENSOR_MAP_INTERLEAVE_16B);
+SAME(TensorMapInterleave::Bytes32, CU_TENSOR_MAP_INTERLEAVE_32B);
+
+SAME(TensorMapSwizzle::None, CU_TENSOR_MAP_SWIZZLE_NONE);
+SAME(TensorMapSwizzle::Bytes32, CU_TENSOR_MAP_SWIZZLE_32B);
+SAME(TensorMapSwizzle::Bytes64, CU_TENSOR_MAP_SWIZZLE_64B);
+SAME(TensorMapSwizzle::Bytes128, CU_TENSOR_MAP_SWIZZLE_128B);
+
+SAME(TensorMapPromotion::None, CU_TENSOR_MAP_L2_PROMOTION_NONE);
+SAME(TensorMapPromotion::Bytes64, CU_TENSOR_MAP_L2_PROMOTION_L2_64B);
+SAME(TensorMapPromotion::Bytes128, CU_TENSOR_MAP_L2_PROMOTION_L2_128B);
+SAME(TensorMapPromotion::Bytes256, CU_TENSOR_MAP_L2_PROMOTION_L2_256B);
+
+SAME(TensorMapFill::Zero, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+SAME(TensorMapFill::NaN, CU_TENSOR_MAP_FLOAT_OOB_FILL_NAN_REQUEST_ZERO_FMA);
 
 TEST(Driver, FindsEverySymbolInTheToolkitsStubLibrary) {
   Driver driver;

@@ -67,6 +67,17 @@ void Gpu::allowSharedBytes(const std::string &kernel, unsigned bytes) const {
                                   static_cast<int>(bytes)));
 }
 
+Code Gpu::encode(cuda::EncodedTensorMap &map, cuda::DevicePointer data,
+                 const Tiling &tiling) const {
+  // A card's driver wants an array even where it reads nothing.
+  std::vector<uint64_t> strides = tiling.byteStrides;
+  strides.push_back(0);
+  return driver_->tensorMapEncodeTiled(
+      &map, tiling.type, tiling.sizes.size(), reinterpret_cast<void *>(data), tiling.sizes.data(),
+      strides.data(), tiling.box.data(), tiling.elementStrides.data(), tiling.interleave,
+      tiling.swizzle, cuda::TensorMapPromotion::None, tiling.fill);
+}
+
 cuda::DevicePointer Gpu::allocate(size_t bytes) {
   check(driver_->memAlloc(&allocations_.emplace_back(), bytes));
   return allocations_.back();

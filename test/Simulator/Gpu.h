@@ -21,6 +21,16 @@ struct Shape {
   unsigned cluster = 0;
 };
 
+/// The arguments of a tensor map.
+struct Tiling {
+  cuda::TensorMapType type = cuda::TensorMapType::U32;
+  std::vector<uint64_t> sizes, byteStrides;
+  std::vector<uint32_t> box, elementStrides = {1, 1, 1, 1, 1, 1};
+  cuda::TensorMapSwizzle swizzle = cuda::TensorMapSwizzle::None;
+  cuda::TensorMapFill fill = cuda::TensorMapFill::Zero;
+  cuda::TensorMapInterleave interleave = cuda::TensorMapInterleave::None;
+};
+
 class Gpu {
 public:
   explicit Gpu(const Options &options = {});
@@ -37,6 +47,9 @@ public:
   cuda::Code load(const std::string &ptx);
   cuda::FunctionHandle function(const std::string &name) const;
   void allowSharedBytes(const std::string &kernel, unsigned bytes) const;
+
+  cuda::Code encode(cuda::EncodedTensorMap &map, cuda::DevicePointer data,
+                    const Tiling &tiling) const;
 
   /// Memory that nothing has written.
   cuda::DevicePointer allocate(size_t bytes);

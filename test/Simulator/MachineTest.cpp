@@ -19,7 +19,7 @@ TEST(Loading, RefusesWhatItCannotRun) {
   const std::pair<std::string, std::string> bodies[] = {
       {"frobnicate.b32 %r0, %t;", "unknown instruction 'frobnicate.b32'"},
       {"add.fast.u32 %r0, %t, %t;", "unknown instruction 'add.fast.u32'"},
-      {"exit; wgmma.fence.sync.aligned;", "unknown instruction"},
+      {"exit; suq.width.b32 %r0, [%a];", "unknown instruction"},
       {"add.u32 %r0, %t;", "too few operands"},
       {"add.u32 %r0, %t, %t, %t;", "too many operands"},
       {"add.u32 %r8, %t, %t;", "unknown register '%r8'"},

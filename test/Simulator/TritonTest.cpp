@@ -17,12 +17,21 @@ constexpr int kM = 144, kN = 176, kK = 208;
 /// The target, the type, which factors are transposed, how tiles are fetched, the tile, and the
 /// warps. A left factor that is doubled first passes through registers.
 const std::vector<std::string> kProducts = {
-    "sm80_f16_NN_pointers_64x64x32_4",   "sm80_f16_NT_pointers_64x32x64_4",
-    "sm80_f16_TN_pointers_32x32x16_2",   "sm80_f16_TT_pointers_64x64x32_4",
-    "sm80_bf16_NN_pointers_32x16x16_1",  "sm80_bf16_NT_pointers_64x64x32_4",
-    "sm80_bf16_TN_pointers_128x64x32_8", "sm80_bf16_TT_pointers_32x64x64_4",
-    "sm80_tf32_NN_pointers_32x32x16_4",  "sm80_tf32_NT_pointers_64x32x32_4",
-    "sm80_tf32_TN_pointers_32x32x16_2",  "sm80_tf32_TT_pointers_32x32x32_4",
+    "sm80_f16_NN_pointers_64x64x32_4",     "sm80_f16_NT_pointers_64x32x64_4",
+    "sm80_f16_TN_pointers_32x32x16_2",     "sm80_f16_TT_pointers_64x64x32_4",
+    "sm80_bf16_NN_pointers_32x16x16_1",    "sm80_bf16_NT_pointers_64x64x32_4",
+    "sm80_bf16_TN_pointers_128x64x32_8",   "sm80_bf16_TT_pointers_32x64x64_4",
+    "sm80_tf32_NN_pointers_32x32x16_4",    "sm80_tf32_NT_pointers_64x32x32_4",
+    "sm80_tf32_TN_pointers_32x32x16_2",    "sm80_tf32_TT_pointers_32x32x32_4",
+
+    "sm90_f16_NN_maps_64x128x64_4",        "sm90_f16_NT_maps_64x32x32_4",
+    "sm90_f16_TN_maps_64x16x16_4",         "sm90_f16_TT_maps_128x64x16_8",
+    "sm90_bf16_NN_maps_64x32x16_4",        "sm90_bf16_NT_maps_128x128x64_8",
+    "sm90_bf16_TN_maps_128x64x32_4",       "sm90_bf16_TT_maps_64x16x32_4",
+    "sm90_tf32_NN_maps_64x32x16_4",        "sm90_tf32_NT_maps_64x64x32_4",
+    "sm90_tf32_TN_maps_64x16x8_4",         "sm90_tf32_TT_maps_64x32x16_4",
+    "sm90_f16_NN_maps_64x64x32_4_doubled", "sm90_tf32_NT_maps_64x32x16_4_doubled",
+    "sm90_bf16_NN_pointers_64x64x32_4",    "sm90_f16_TT_pointers_64x32x64_4",
 };
 
 /// Small whole numbers, whose products add up exactly in any order.
@@ -80,6 +89,23 @@ void expectProduct(const Matrix &a, const Matrix &b, const Matrix &c, int scale)
   }
 }
 
+/// Reads the swizzle and the box that Triton chose from `facts`.
+cuda::EncodedTensorMap mapOf(const Gpu &gpu, const Matrix &matrix, cuda::DevicePointer data,
+                             std::istream &facts) {
+  uint64_t inner = matrix.isTransposed ? matrix.rows : matrix.columns;
+  Tiling tiling{.type = matrix.dtype == DType::F32 ? cuda::TensorMapType::F32
+                                                   : cuda::TensorMapType::U16,
+                .sizes = {inner, matrix.values.size() / inner},
+                .byteStrides = {inner * byteWidth(matrix.dtype)},
+                .box = {0, 0}};
+  int swizzle = 0;
+  facts >> swizzle >> tiling.box[1] >> tiling.box[0];
+  tiling.swizzle = static_cast<cuda::TensorMapSwizzle>(swizzle);
+  cuda::EncodedTensorMap map{};
+  gpu.check(gpu.encode(map, data, tiling));
+  return map;
+}
+
 class Triton : public testing::TestWithParam<std::string> {};
 
 TEST_P(Triton, MultipliesAsTheHostDoes) {
@@ -104,7 +130,15 @@ TEST_P(Triton, MultipliesAsTheHostDoes) {
     gpu.allowSharedBytes(kernel, product.shape.sharedBytes);
     cuda::DevicePointer left = gpu.upload(a.bytes), right = gpu.upload(b.bytes);
     cuda::DevicePointer result = gpu.allocate(c.bytes.size()), noScratch = 0;
-    gpu.run(kernel, product.shape, left, right, result, kM, kN, kK, noScratch, noScratch);
+    if (product.hasMaps) {
+      std::array maps{mapOf(gpu, a, left, facts), mapOf(gpu, b, right, facts),
+                      mapOf(gpu, c, result, facts)};
+      // Each map is followed by its sizes and strides, which these kernels do not read.
+      gpu.run(kernel, product.shape, maps[0], 0, 0, 0L, 0L, maps[1], 0, 0, 0L, 0L, maps[2], 0, 0,
+              0L, 0L, kM, kN, kK, noScratch, noScratch);
+    } else {
+      gpu.run(kernel, product.shape, left, right, result, kM, kN, kK, noScratch, noScratch);
+    }
     c.bytes = gpu.download<std::byte>(result, c.bytes.size());
     expectProduct(a, b, c, product.isDoubled ? 2 : 1);
   }

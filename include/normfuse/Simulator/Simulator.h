@@ -56,6 +56,12 @@ enum class FaultKind : uint8_t {
   InvalidPtx,
   /// A driver call that is wrong in itself, such as one with a stale handle.
   InvalidCall,
+  /// A use of a register that an unfinished `wgmma` has.
+  RegisterRace,
+  /// No `wgmma.fence` or `fence.proxy.async` where one is needed.
+  MissingFence,
+  /// A matrix descriptor, tensor map or coordinate that the instruction cannot take.
+  InvalidOperand,
 };
 
 struct Fault {

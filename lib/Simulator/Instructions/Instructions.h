@@ -15,10 +15,17 @@ void addMemory(OpcodeTable &table);
 void addMemoryBarriers(OpcodeTable &table);
 void addAtomic(OpcodeTable &table);
 void addWarpLevel(OpcodeTable &table);
+void addWarpgroup(OpcodeTable &table);
 void addSynchronization(OpcodeTable &table);
 
 /// The rest of an `st.async`, once its store to `address` has been emitted.
 void decodeDelivery(Decoder &d, Reg address, Modifiers store);
+/// The rest of a `cp.async.mbarrier` and of a `cp.async.bulk`.
+void decodeArrivalOfCopies(Decoder &d);
+void decodeBulkCopy(Decoder &d);
+
+/// For a hint.
+inline Step doNothing(Warp &, const Instruction &, LaneMask) { return Step::Next; }
 
 /// Arithmetic opcodes mean one thing for each kind of type.
 using TypedOpcodeTable = std::map<std::string_view, void (*)(Decoder &, Type)>;

@@ -167,7 +167,7 @@ Step copyAsync(Warp &warp, const Instruction &instruction, LaneMask lanes) {
     return Step::Fault;
   WarpMemory &memory = warp.memory();
   for (unsigned lane : Lanes{lanes}) {
-    auto address = static_cast<uint32_t>(to.addresses[lane] & lowBits(kSharedRankShift));
+    uint32_t address = offsetInBlock(to.addresses[lane]);
     warp.block().shared().setInFlight(address, m.bytes);
     memory.copies.push_back({lane, memory.committedGroups[lane], address, m.bytes});
   }
@@ -186,9 +186,11 @@ Step waitForCopies(Warp &warp, const Instruction &instruction, LaneMask lanes) {
     if (!hasLane(lanes, copy.lane) ||
         memory.committedGroups[copy.lane] - copy.group <= instruction.modifiers.variant)
       return false;
-    warp.block().shared().setLanded(copy.address, copy.bytes, warp.clock().now());
+    warp.block().shared().setLanded(copy.address, copy.bytes, {.time = warp.clock().now()});
     return true;
   });
+  if (instruction.modifiers.variant == 0)
+    warp.clock().acquire(memory.signalledCopies);
   return Step::Next;
 }
 
@@ -222,9 +224,13 @@ void decodeCopyAsync(Decoder &d) {
 
 void decodeCopy(Decoder &d) {
   d.requireArchitecture(80);
-  if (!d.take("async") || d.take("bulk") || d.take("mbarrier"))
+  if (!d.take("async") || d.take("reduce"))
     return d.unsupported();
-  if (d.take("commit_group")) {
+  if (d.take("bulk")) {
+    decodeBulkCopy(d);
+  } else if (d.take("mbarrier")) {
+    decodeArrivalOfCopies(d);
+  } else if (d.take("commit_group")) {
     d.emit(commitCopies, {});
   } else if (d.take("wait_group")) {
     d.emit(waitForCopies, {}, {.variant = static_cast<uint32_t>(d.nextInteger())});
@@ -239,9 +245,9 @@ void decodeCopy(Decoder &d) {
 /// A prefetch of a bad address does not fault on a card.
 void decodePrefetch(Decoder &d) {
   Modifiers m{.space = d.takeSpace(), .bytes = kMaxAccessBytes};
-  d.takeOneOf({"L1", "L2", "L2::evict_last", "L2::evict_normal"});
+  d.takeOneOf({"L1", "L2", "L2::evict_last", "L2::evict_normal", "tensormap"});
   d.address(m);
-  d.emit([](Warp &, const Instruction &, LaneMask) { return Step::Next; }, {});
+  d.emit(doNothing, {});
 }
 
 void decodeCreatePolicy(Decoder &d) {

@@ -1,4 +1,4 @@
-// `mbarrier`, and `st.async`, which reports to one.
+// `mbarrier`, and the instructions that report to one: `st.async` and `cp.async.mbarrier`.
 #include "../Launch.h"
 #include "../MemoryAccess.h"
 #include "../Message.h"
@@ -7,17 +7,8 @@
 namespace nf::sim {
 namespace {
 
-constexpr uint32_t kBarrierBytes = 8;
 /// Bits of an instruction's variant.
 constexpr uint32_t kRelaxed = 1, kTakesParity = 2, kMaySleep = 4;
-
-uint32_t offsetInBlock(uint64_t address) { return address & lowBits(kSharedRankShift); }
-
-/// For an address that has been resolved.
-Block &ownerOf(Warp &warp, uint64_t address) {
-  uint32_t field = static_cast<uint32_t>(address) >> kSharedRankShift;
-  return field == 0 ? warp.block() : warp.cluster().blocks()[field - 1];
-}
 
 /// An mbarrier lies in shared memory, whichever way its address is given.
 Space sharedSpace(Space written) {
@@ -34,17 +25,16 @@ Step outOfRange(Warp &warp, unsigned lane) {
 template <typename Visit>
 Step withBarriers(Warp &warp, Reg base, const Modifiers &m, LaneMask lanes, Visit use) {
   Request request = makeRequest(warp, base, m, lanes, Use::Read);
-  request.bytes = kBarrierBytes;
+  request.bytes = MemoryBarrier::kBytes;
   request.isAwaited = true;
   LanePointers pointers;
   if (!resolve(warp, sharedSpace(m.space), request, pointers))
     return Step::Fault;
   for (unsigned lane : Lanes{lanes}) {
-    auto &barriers = ownerOf(warp, request.addresses[lane]).memoryBarriers();
-    auto found = barriers.find(offsetInBlock(request.addresses[lane]));
-    if (found == barriers.end())
-      return warp.fault(FaultKind::UnwrittenRead, lane, "no mbarrier is initialised here");
-    if (!use(found->second, lane))
+    MemoryBarrier *barrier = barrierAt(warp, lane, request.addresses[lane]);
+    if (!barrier)
+      return Step::Fault;
+    if (!use(*barrier, lane))
       return outOfRange(warp, lane);
   }
   return Step::Next;
@@ -80,6 +70,33 @@ Step arrive(Warp &warp, const Instruction &instruction, LaneMask lanes) {
     return barrier.expectBytes(warp.values<uint32_t>(operands[2])[lane]) &&
            (count == 0 || barrier.arrive(warp, lane, count, (m.variant & kRelaxed) == 0));
   });
+}
+
+// Operands: the barrier, and the bytes that have come.
+Step completeBytes(Warp &warp, const Instruction &instruction, LaneMask lanes) {
+  const std::vector<Reg> &operands = instruction.operands;
+  return withBarriers(
+      warp, operands[0], instruction.modifiers, lanes, [&](MemoryBarrier &barrier, unsigned lane) {
+        return barrier.expectBytes(-int64_t{warp.values<uint32_t>(operands[1])[lane]});
+      });
+}
+
+// The operand is the barrier, and the variant is the number of arrivals that it counts.
+Step arriveForCopies(Warp &warp, const Instruction &instruction, LaneMask lanes) {
+  const Modifiers &m = instruction.modifiers;
+  WarpMemory &memory = warp.memory();
+  VectorClock earlier = memory.signalledCopies;
+  return withBarriers(warp, instruction.operands[0], m, lanes,
+                      [&](MemoryBarrier &barrier, unsigned lane) {
+                        Completion completion = barrier.completion();
+                        std::erase_if(memory.copies, [&](const PendingCopy &copy) {
+                          if (copy.lane == lane)
+                            warp.block().shared().setLanded(copy.address, copy.bytes, completion);
+                          return copy.lane == lane;
+                        });
+                        include(memory.signalledCopies, completion);
+                        return barrier.arriveForCopies(earlier, m.variant);
+                      });
 }
 
 // Operands: the answer, the barrier, and a state or a parity.
@@ -149,7 +166,7 @@ void decodeWait(Decoder &d, Modifiers m, bool maySleep) {
 void decodeMemoryBarrier(Decoder &d) {
   d.requireArchitecture(80);
   d.takeOneOf({"b64"});
-  Modifiers m{.space = d.takeSpace(), .bytes = kBarrierBytes};
+  Modifiers m{.space = d.takeSpace(), .bytes = MemoryBarrier::kBytes};
   if (windowBase(sharedSpace(m.space)) != windowBase(Space::Shared))
     return d.unsupported();
   if (std::optional<unsigned> form = d.takeAny({"init", "inval"})) {
@@ -161,6 +178,12 @@ void decodeMemoryBarrier(Decoder &d) {
   }
   m.variant = d.takeAny({"relaxed", "release", "acquire"}) == 0 ? kRelaxed : 0;
   d.takeAny({"cta", "cluster"});
+  if (d.take("complete_tx")) {
+    d.requireArchitecture(90);
+    std::vector<Reg> operands{d.address(m), d.source(kB32)};
+    d.emit(completeBytes, std::move(operands), m);
+    return;
+  }
   unsigned form = d.takeOneOf({"arrive", "expect_tx", "test_wait", "try_wait"});
   if (form < 2)
     decodeArrive(d, m, /*arrives=*/form == 0);
@@ -177,6 +200,16 @@ void decodeDelivery(Decoder &d, Reg address, Modifiers store) {
   d.takeOneOf({"mbarrier::complete_tx::bytes"});
   Reg offset = d.constant(store.offset, kB64), barrier = d.address(store);
   d.emit(deliver, {address, barrier, offset}, store);
+}
+
+void decodeArrivalOfCopies(Decoder &d) {
+  d.takeOneOf({"arrive"});
+  d.takeOneOf({"b64"});
+  Modifiers m{.space = d.takeAny({"shared", "shared::cta"}) ? Space::Shared : Space::Generic,
+              .variant = d.take("noinc") ? 1U : 0U,
+              .bytes = MemoryBarrier::kBytes};
+  Reg barrier = d.address(m);
+  d.emit(arriveForCopies, {barrier}, m);
 }
 
 void addMemoryBarriers(OpcodeTable &table) { table.insert({"mbarrier", decodeMemoryBarrier}); }

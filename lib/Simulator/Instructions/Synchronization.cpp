@@ -108,7 +108,21 @@ Step fence(Warp &warp, const Instruction &, LaneMask) {
   return Step::Next;
 }
 
+Step fenceProxy(Warp &warp, const Instruction &, LaneMask) {
+  warp.clock().fenceProxy();
+  return Step::Next;
+}
+
+void decodeProxyFence(Decoder &d) {
+  d.requireArchitecture(90);
+  d.takeOneOf({"async"});
+  bool coversShared = d.takeAny({"global", "shared::cta", "shared::cluster"}) != 0;
+  d.emit(coversShared ? fenceProxy : doNothing, {});
+}
+
 void decodeFence(Decoder &d) {
+  if (d.take("proxy"))
+    return decodeProxyFence(d);
   if (d.take("mbarrier_init"))
     d.requireArchitecture(90);
   d.takeAny({"sc", "acq_rel", "acquire", "release"});

@@ -135,6 +135,28 @@ void decodeMatch(Decoder &d) {
              {type, kB32});
 }
 
+Step elect(Warp &warp, const Instruction &instruction, LaneMask lanes) {
+  const std::vector<Reg> &operands = instruction.operands;
+  if (Step step = gatherMembers(warp, operands[2], lanes, FaultKind::DivergentShuffle);
+      step != Step::Next)
+    return step;
+  for (unsigned lane : Lanes{lanes}) {
+    unsigned leader = firstLane(lanes & warp.values<uint32_t>(operands[2])[lane]);
+    warp.values<uint32_t>(operands[0]).set(lane, leader);
+    warp.values<bool>(operands[1]).set(lane, lane == leader);
+  }
+  return Step::Next;
+}
+
+void decodeElect(Decoder &d) {
+  d.requireArchitecture(90);
+  d.takeOneOf({"sync"});
+  auto [leader, isLeader] = d.destinationPair(kB32);
+  if (!isLeader)
+    return d.fail("expected a lane and a predicate, as `d|p`");
+  d.emit(elect, {leader, *isLeader, d.source(kB32)});
+}
+
 void decodeActiveMask(Decoder &d) {
   d.takeOneOf({"b32"});
   Handler handler = [](Warp &warp, const Instruction &instruction, LaneMask lanes) {
@@ -173,6 +195,7 @@ void addWarpLevel(OpcodeTable &table) {
                 {"vote", decodeVote},
                 {"redux", decodeReduce},
                 {"match", decodeMatch},
+                {"elect", decodeElect},
                 {"activemask", decodeActiveMask}});
 }
 

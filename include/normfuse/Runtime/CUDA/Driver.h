@@ -98,7 +98,36 @@ enum class CaptureStatus : int { None = 0, Active = 1, Invalidated = 2 };
 enum class CaptureMode : int { Global = 0, ThreadLocal = 1, Relaxed = 2 };
 enum class LaunchAttributeId : int { ClusterDimension = 4 };
 
+enum class TensorMapType : int {
+  U8 = 0,
+  U16 = 1,
+  U32 = 2,
+  I32 = 3,
+  U64 = 4,
+  I64 = 5,
+  F16 = 6,
+  F32 = 7,
+  F64 = 8,
+  BF16 = 9,
+  F32Flushed = 10,
+  TF32 = 11,
+  TF32Flushed = 12,
+};
+enum class TensorMapInterleave : int { None = 0, Bytes16 = 1, Bytes32 = 2 };
+enum class TensorMapSwizzle : int { None = 0, Bytes32 = 1, Bytes64 = 2, Bytes128 = 3 };
+/// How much the L2 cache fetches at once.
+enum class TensorMapPromotion : int { None = 0, Bytes64 = 1, Bytes128 = 2, Bytes256 = 3 };
+/// What a load gives outside the tensor.
+enum class TensorMapFill : int { Zero = 0, NaN = 1 };
+
 // NOLINTEND(performance-enum-size)
+
+inline constexpr unsigned kMaxTensorMapRank = 5;
+
+/// CUtensorMap.
+struct alignas(128) EncodedTensorMap {
+  uint64_t opaque[16];
+};
 
 struct Dim3 {
   unsigned x = 1, y = 1, z = 1;
@@ -191,7 +220,12 @@ struct LaunchConfig {
   X(eventRecord, cuEventRecord, (EventHandle, StreamHandle))                   \
   X(eventSynchronize, cuEventSynchronize, (EventHandle))                       \
   X(eventElapsedTime, cuEventElapsedTime,                                      \
-    (float *milliseconds, EventHandle start, EventHandle end))
+    (float *milliseconds, EventHandle start, EventHandle end))                 \
+  X(tensorMapEncodeTiled, cuTensorMapEncodeTiled,                              \
+    (EncodedTensorMap *, TensorMapType, uint32_t rank, void *address,          \
+     const uint64_t *sizes, const uint64_t *byteStrides, const uint32_t *box,  \
+     const uint32_t *elementStrides, TensorMapInterleave, TensorMapSwizzle,    \
+     TensorMapPromotion, TensorMapFill))
 // clang-format on
 
 /// The driver's entry points. A test may copy a table and replace some.
