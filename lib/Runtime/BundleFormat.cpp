@@ -1,6 +1,8 @@
 // A bundle's bytes. docs/runtime.md describes them; any change here needs a new version.
 #include "normfuse/Runtime/Bundle.h"
 
+#include "normfuse/Runtime/CUDA/Driver.h"
+
 #include <algorithm>
 #include <bit>
 #include <cstring>
@@ -55,9 +57,17 @@ void fields(auto &io, Is<Operand> auto &v) {
   io(v.role, v.index, v.name, v.label, v.isScalar, v.isRead, v.isWritten, v.isKept, v.dtype,
      v.sizes, v.strides);
 }
+void fields(auto &io, Is<TensorMap> auto &v) {
+  io(v.base, v.byteOffset, v.dtype, v.sizes, v.byteStrides, v.box, v.swizzleBytes);
+}
+void fields(auto &io, Is<WrittenBuffer> auto &v) {
+  io(v.base, v.byteOffset, v.elements, v.dtype, v.isBitMask);
+}
 void fields(auto &io, Is<Launch> auto &v) {
   io(v.kernel, v.arguments, v.tasks, v.threads, v.sharedBytes, v.cluster, v.schedule, v.lines,
      v.bytesMoved, v.flops);
+  if (io.version >= 2)
+    io(v.tensorMaps, v.fallback, v.writes);
 }
 void fields(auto &io, Is<Program> auto &v) {
   io(v.function, v.target, v.features, v.code, v.operands, v.fixedSizes, v.checks, v.guards,
@@ -75,11 +85,12 @@ constexpr auto lastOf(Layout::Stride) { return Layout::Stride::Any; }
 constexpr auto lastOf(Parameter::Kind) { return Parameter::Kind::Bool; }
 constexpr auto lastOf(Operand::Role) { return Operand::Role::Gradient; }
 constexpr auto lastOf(Condition::Kind) { return Condition::Kind::NonNegative; }
-constexpr auto lastOf(KernelArgument::Kind) { return KernelArgument::Kind::Integer; }
+constexpr auto lastOf(KernelArgument::Kind) { return KernelArgument::Kind::TensorMap; }
 
 class Writer {
 public:
   void operator()(const auto &...values) { (write(values), ...); }
+  const uint32_t version = Bundle::kVersion;
   std::string bytes;
 
 private:
@@ -115,9 +126,10 @@ private:
 /// After the first fault it reads only zeros, so that nothing needs to check as it goes.
 class Reader {
 public:
-  explicit Reader(std::string_view bytes) : rest_(bytes) {}
+  Reader(std::string_view bytes, uint32_t version) : version(version), rest_(bytes) {}
   void operator()(auto &...values) { (read(values), ...); }
   bool succeeded() const { return isGood_ && rest_.empty(); }
+  const uint32_t version;
 
 private:
   bool require(bool condition) { return isGood_ = isGood_ && condition; }
@@ -154,8 +166,11 @@ private:
   }
   template <typename T>
   void read(std::vector<T> &items) {
+    // A launch can hold launches, so a file could otherwise exhaust the stack.
+    require(++depth_ <= kMaxDepth);
     for (auto count = next<uint64_t>(); count != 0 && isGood_; --count)
       items.push_back(next<T>());
+    --depth_;
   }
   void read(SymbolValues &values) {
     for (auto count = next<uint64_t>(); count != 0 && isGood_; --count)
@@ -172,7 +187,10 @@ private:
     ((index++ == chosen ? read(value.template emplace<T>()) : void()), ...);
   }
 
+  static constexpr int kMaxDepth = 16;
+
   std::string_view rest_;
+  int depth_ = 0;
   bool isGood_ = true;
 };
 
@@ -197,16 +215,44 @@ bool isConsistent(const Operand &operand, const Variant &variant) {
   return !operand.isScalar;
 }
 
+bool isMemory(const KernelArgument &argument, const Program &program) {
+  if (argument.kind == KernelArgument::Kind::Operand)
+    return isIndex(argument.index, program.operands.size());
+  return argument.kind == KernelArgument::Kind::Temporary &&
+         isIndex(argument.index, program.temporaries.size());
+}
+
+bool isConsistent(const TensorMap &map, const Program &program) {
+  size_t rank = map.sizes.size();
+  int swizzle = map.swizzleBytes;
+  return isMemory(map.base, program) && rank <= cuda::kMaxTensorMapRank &&
+         map.byteStrides.size() + 1 == rank && map.box.size() == rank &&
+         (swizzle == 0 || swizzle == 32 || swizzle == 64 || swizzle == 128);
+}
+
+bool isConsistent(const Launch &launch, const Program &program) {
+  auto isValid = [&](const KernelArgument &argument) {
+    if (argument.kind == KernelArgument::Kind::TensorMap)
+      return isIndex(argument.index, launch.tensorMaps.size());
+    return argument.kind == KernelArgument::Kind::Integer || isMemory(argument, program);
+  };
+  using std::ranges::all_of;
+  return all_of(launch.arguments, isValid) && launch.fallback.size() <= 1 &&
+         all_of(launch.tensorMaps,
+                [&](const TensorMap &map) { return isConsistent(map, program); }) &&
+         all_of(launch.writes,
+                [&](const WrittenBuffer &buffer) { return isMemory(buffer.base, program); }) &&
+         all_of(launch.fallback, [&](const Launch &fallback) {
+           return fallback.fallback.empty() && isConsistent(fallback, program);
+         });
+}
+
 /// Whether every index points at something. The runtime relies on it.
 bool isConsistent(const Variant &variant, const Bundle::Entry &entry) {
   const Program &program = variant.program;
   for (const Launch &launch : program.launches)
-    for (const KernelArgument &argument : launch.arguments)
-      if ((argument.kind == KernelArgument::Kind::Operand &&
-           !isIndex(argument.index, program.operands.size())) ||
-          (argument.kind == KernelArgument::Kind::Temporary &&
-           !isIndex(argument.index, program.temporaries.size())))
-        return false;
+    if (!isConsistent(launch, program))
+      return false;
   auto results = std::ranges::count(program.operands, Operand::Role::Result, &Operand::role);
   return entry.parameters.size() <= kMaxParameters &&
          variant.signature.arguments.size() == entry.parameters.size() &&
@@ -237,16 +283,16 @@ Result<Bundle> Bundle::deserialize(std::string_view bytes, const std::string &na
     return invalid("the bundle is cut short");
   std::memcpy(&header, bytes.data(), sizeof header);
   bytes.remove_prefix(sizeof header);
-  if (header.version != kVersion)
+  if (header.version < 1 || header.version > kVersion)
     return invalid("the bundle is of version " + std::to_string(header.version) +
-                   ", and this runtime reads version " + std::to_string(kVersion));
+                   ", and this runtime reads versions 1 to " + std::to_string(kVersion));
   if (bytes.size() < header.payloadBytes)
     return invalid("the bundle is cut short");
   if (bytes.size() != header.payloadBytes || checksumOf(bytes) != header.checksum)
     return invalid("the bundle is damaged: its length or checksum is wrong");
 
   Bundle bundle;
-  Reader reader(bytes);
+  Reader reader(bytes, header.version);
   reader(bundle.entries);
   if (!reader.succeeded())
     return invalid("the bundle is malformed");

@@ -50,8 +50,10 @@ public:
 };
 
 std::shared_ptr<DeviceBackend> makeCPUBackend(std::shared_ptr<ThreadPool> pool);
-/// With no driver, the system's is opened at the first use.
-std::shared_ptr<DeviceBackend> makeCUDABackend(const cuda::Driver *driver, int ordinal);
+/// With no driver, the system's is opened at the first use. With no use of fallbacks, a launch
+/// always runs its own kernel, unchecked.
+std::shared_ptr<DeviceBackend> makeCUDABackend(const cuda::Driver *driver, int ordinal,
+                                               bool usesFallbacks = true);
 std::shared_ptr<DeviceBackend> makeSimulatorBackend(const sim::Options &options);
 
 } // namespace nf

@@ -54,12 +54,28 @@ std::string formatLines(const std::vector<int> &lines) {
   return text;
 }
 
-bool mentions(std::span<const Launch> launches, const KernelArgument &wanted) {
-  return std::ranges::any_of(launches, [&](const Launch &launch) {
-    return std::ranges::any_of(launch.arguments, [&](const KernelArgument &argument) {
-      return argument.kind == wanted.kind && argument.index == wanted.index;
-    });
+bool contains(std::span<const KernelArgument> arguments, const KernelArgument &wanted) {
+  return std::ranges::any_of(arguments, [&](const KernelArgument &argument) {
+    return argument.kind == wanted.kind && argument.index == wanted.index;
   });
+}
+
+/// The launch's arguments, with each tensor map replaced by the memory behind it, unless another
+/// argument gives that too.
+std::vector<KernelArgument> plainArgumentsOf(const Launch &launch) {
+  std::vector<KernelArgument> plain = launch.arguments;
+  std::erase_if(plain, [](const KernelArgument &argument) {
+    return argument.kind == KernelArgument::Kind::TensorMap;
+  });
+  for (const TensorMap &map : launch.tensorMaps)
+    if (!contains(plain, map.base))
+      plain.push_back(map.base);
+  return plain;
+}
+
+bool mentions(std::span<const Launch> launches, const KernelArgument &wanted) {
+  return std::ranges::any_of(
+      launches, [&](const Launch &launch) { return contains(plainArgumentsOf(launch), wanted); });
 }
 
 Explanation::Buffer bufferOf(const Operand &operand, const SymbolValues &symbols) {
@@ -93,7 +109,7 @@ std::string quoteLines(std::initializer_list<std::string> lines) {
 void Explanation::connect(Kernel &kernel, const Program &program, size_t launch,
                           const SymbolValues &symbols) {
   std::span<const Launch> launches = program.launches;
-  for (const KernelArgument &argument : launches[launch].arguments) {
+  for (const KernelArgument &argument : plainArgumentsOf(launches[launch])) {
     const Operand *operand = argument.kind == KernelArgument::Kind::Operand
                                  ? &program.operands[argument.index]
                                  : nullptr;

@@ -32,6 +32,15 @@ Result<int64_t> valueOf(const Size &size, const SymbolValues &symbols) {
   return invalidArgument("these arguments leave " + size.str() + " unknown or too large");
 }
 
+Result<std::vector<int64_t>> valuesOf(const std::vector<Size> &sizes, const SymbolValues &symbols) {
+  std::vector<int64_t> values;
+  for (const Size &size : sizes) {
+    NF_ASSIGN(value, valueOf(size, symbols));
+    values.push_back(value);
+  }
+  return values;
+}
+
 std::string describeLayout(const TensorView &view) {
   return view.str() + " with strides " +
          str(std::vector<Size>(view.steps().begin(), view.steps().end()));
@@ -153,23 +162,65 @@ Status Plan::bindLaunches(const SymbolValues &symbols) {
   const Program &program = variant_->program;
   for (size_t index = 0; index < program.launches.size(); ++index) {
     const Launch &launch = program.launches[index];
-    NF_ASSIGN(tasks, valueOf(launch.tasks, symbols));
-    if (tasks <= 0)
+    NF_ASSIGN(step, bind(launch, index, symbols));
+    if (step.tasks <= 0)
       continue;
-    NF_ASSIGN(threads, valueOf(launch.threads, symbols));
-    Step step{index, tasks, threads, std::vector<int64_t>(launch.arguments.size())};
-    for (size_t position = 0; position < launch.arguments.size(); ++position) {
-      const KernelArgument &argument = launch.arguments[position];
-      if (argument.kind == KernelArgument::Kind::Integer) {
-        NF_ASSIGN(value, valueOf(argument.value, symbols));
-        step.words[position] = value;
-        continue;
-      }
-      size_t first = argument.kind == KernelArgument::Kind::Operand ? 0 : program.operands.size();
-      step.patches.push_back({position, first + argument.index});
-    }
+    NF_TRY(bindFallback(launch, symbols, step));
     bytesMoved_ += launch.bytesMoved.evaluate(symbols).value_or(0);
     steps_.push_back(std::move(step));
+  }
+  return {};
+}
+
+size_t Plan::slotOf(const KernelArgument &argument) const {
+  bool isOperand = argument.kind == KernelArgument::Kind::Operand;
+  return (isOperand ? 0 : variant_->program.operands.size()) + argument.index;
+}
+
+Result<Plan::Step> Plan::bind(const Launch &launch, size_t index,
+                              const SymbolValues &symbols) const {
+  NF_ASSIGN(tasks, valueOf(launch.tasks, symbols));
+  if (tasks <= 0)
+    return Step{index, tasks};
+  NF_ASSIGN(threads, valueOf(launch.threads, symbols));
+  Step step{index, tasks, threads, std::vector<int64_t>(launch.arguments.size())};
+  for (size_t position = 0; position < launch.arguments.size(); ++position) {
+    const KernelArgument &argument = launch.arguments[position];
+    if (argument.kind == KernelArgument::Kind::Integer) {
+      NF_ASSIGN(value, valueOf(argument.value, symbols));
+      step.words[position] = value;
+    } else if (argument.kind != KernelArgument::Kind::TensorMap) {
+      step.patches.push_back({position, slotOf(argument)});
+    }
+  }
+  for (const TensorMap &map : launch.tensorMaps) {
+    NF_ASSIGN(offset, valueOf(map.byteOffset, symbols));
+    NF_ASSIGN(sizes, valuesOf(map.sizes, symbols));
+    NF_ASSIGN(strides, valuesOf(map.byteStrides, symbols));
+    step.tensors.push_back({{slotOf(map.base), offset}, std::move(sizes), std::move(strides)});
+  }
+  return step;
+}
+
+Status Plan::bindFallback(const Launch &launch, const SymbolValues &symbols, Step &step) const {
+  if (launch.fallback.empty())
+    return {};
+  auto misfit = [&] {
+    return Status(StatusCode::Internal, "the fallback of " + launch.kernel +
+                                            " does not fit its launch or the call's memory");
+  };
+  NF_ASSIGN(fallback, bind(launch.fallback.front(), step.launch, symbols));
+  if (fallback.tasks <= 0 || launch.writes.empty())
+    return misfit();
+  step.fallback.push_back(std::move(fallback));
+  for (const WrittenBuffer &buffer : launch.writes) {
+    NF_ASSIGN(offset, valueOf(buffer.byteOffset, symbols));
+    NF_ASSIGN(bytes, valueOf(buffer.elements * byteWidth(buffer.dtype), symbols));
+    const Slot &slot = slots_[slotOf(buffer.base)];
+    if (bytes != 0 && (!slot.isWritten || bytes < 0 || offset < slot.extent.begin ||
+                       offset > slot.extent.end || bytes > slot.extent.end - offset))
+      return misfit();
+    step.writes.push_back({{slotOf(buffer.base), offset}, static_cast<size_t>(bytes)});
   }
   return {};
 }

@@ -324,17 +324,30 @@ void Machine::markWritten(DevicePointer pointer, size_t bytes) {
 
 Code Machine::memcpyHtoD(DevicePointer to, const void *from, size_t bytes) {
   NF_SIM_CHECK(streamSynchronize(nullptr));
-  NF_SIM_CHECK(checkMemory(to, bytes, Use::Write));
-  std::copy_n(static_cast<const std::byte *>(from), bytes, hostPointer(to));
-  markWritten(to, bytes);
-  return Code::Success;
+  return memcpyHtoDAsync(to, from, bytes, nullptr);
 }
 
 Code Machine::memcpyDtoH(void *to, DevicePointer from, size_t bytes) {
   NF_SIM_CHECK(streamSynchronize(nullptr));
-  NF_SIM_CHECK(checkMemory(from, bytes, Use::Read));
-  std::copy_n(hostPointer(from), bytes, static_cast<std::byte *>(to));
-  return Code::Success;
+  return memcpyDtoHAsync(to, from, bytes, nullptr);
+}
+
+Code Machine::memcpyHtoDAsync(DevicePointer to, const void *from, size_t bytes,
+                              StreamHandle stream) {
+  return enqueue(stream, [=, this] {
+    NF_SIM_CHECK(checkMemory(to, bytes, Use::Write));
+    std::copy_n(static_cast<const std::byte *>(from), bytes, hostPointer(to));
+    markWritten(to, bytes);
+    return Code::Success;
+  });
+}
+
+Code Machine::memcpyDtoHAsync(void *to, DevicePointer from, size_t bytes, StreamHandle stream) {
+  return enqueue(stream, [=, this] {
+    NF_SIM_CHECK(checkMemory(from, bytes, Use::Read));
+    std::copy_n(hostPointer(from), bytes, static_cast<std::byte *>(to));
+    return Code::Success;
+  });
 }
 
 Code Machine::memcpyDtoDAsync(DevicePointer to, DevicePointer from, size_t bytes,

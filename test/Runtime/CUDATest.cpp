@@ -1,5 +1,6 @@
 // The CUDA runtime, on the simulator's driver and, where there is a card, on the real one.
 #include "Fixture.h"
+#include "Streams.h"
 
 #include "normfuse/Simulator/Simulator.h"
 
@@ -11,11 +12,6 @@ namespace nf::test {
 namespace {
 
 using namespace cuda;
-
-void succeed(Code code) {
-  if (code != Code::Success)
-    throw std::runtime_error("driver error " + std::to_string(static_cast<int>(code)));
-}
 
 /// The tensors of one training step, in a card's memory.
 struct Step {
@@ -59,18 +55,6 @@ ContextHandle currentContext(const Driver &driver) {
   ContextHandle context = nullptr;
   succeed(driver.ctxGetCurrent(&context));
   return context;
-}
-
-/// A stream of a device's primary context, which is not left current.
-StreamHandle makeStream(const Driver &driver, int ordinal = 0) {
-  constexpr unsigned kNonBlocking = 1;
-  ContextHandle context = nullptr;
-  StreamHandle stream = nullptr;
-  succeed(driver.primaryCtxRetain(&context, ordinal));
-  succeed(driver.ctxPushCurrent(context));
-  succeed(driver.streamCreate(&stream, kNonBlocking));
-  succeed(driver.ctxPopCurrent(&context));
-  return stream;
 }
 
 class AnyDriver : public testing::TestWithParam<std::string> {

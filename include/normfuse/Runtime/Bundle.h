@@ -6,7 +6,8 @@
 namespace nf {
 
 struct Bundle {
-  static constexpr uint32_t kVersion = 1;
+  /// The one that is written. Every earlier one is read too.
+  static constexpr uint32_t kVersion = 2;
 
   struct Entry {
     std::string name;

@@ -39,7 +39,7 @@ public:
 
   /// `call` must be the one that was prepared, up to its floats and its addresses' multiples of
   /// kAlignment, now with all its outputs. Given a workspace, this allocates nothing and, on a
-  /// card, waits for nothing.
+  /// card, waits for nothing, except while it checks a launch against its fallback.
   Status run(const Call &call, const Resources &resources) const;
 
   /// What run() would say of `call` itself, whatever its resources.
@@ -82,6 +82,26 @@ public:
     };
     std::vector<Patch> patches;
 
+    struct Place {
+      size_t slot;
+      int64_t offset;
+      int64_t addressIn(std::span<const int64_t> slotValues) const {
+        return slotValues[slot] + offset;
+      }
+    };
+    struct MappedTensor {
+      Place place;
+      std::vector<int64_t> sizes, byteStrides;
+    };
+    struct Written {
+      Place place;
+      size_t bytes;
+    };
+    /// One for each of the launch's tensor maps, fallbacks and written buffers.
+    std::vector<MappedTensor> tensors;
+    std::vector<Step> fallback;
+    std::vector<Written> writes;
+
     void fill(std::span<const int64_t> slotValues, int64_t *arguments) const;
   };
   const std::vector<Slot> &slots() const { return slots_; }
@@ -94,6 +114,9 @@ private:
   Status placeTapeEntry(Slot &slot, const Plan *forward);
   Status placeTemporaries(const SymbolValues &symbols);
   Status bindLaunches(const SymbolValues &symbols);
+  Result<Step> bind(const Launch &launch, size_t index, const SymbolValues &symbols) const;
+  Status bindFallback(const Launch &launch, const SymbolValues &symbols, Step &step) const;
+  size_t slotOf(const KernelArgument &argument) const;
   Status readCall(const Call &call, const Memory &tape, std::span<int64_t> values) const;
   Status checkOverlap(std::span<const int64_t> values, bool hasResources) const;
 

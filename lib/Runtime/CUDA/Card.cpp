@@ -1,6 +1,7 @@
 #include "Card.h"
 
 #include <bit>
+#include <cstdio>
 
 namespace nf::cuda {
 namespace {
@@ -14,20 +15,10 @@ constexpr int kLeastDriverForSM90A = 12010;
 /// Null, CU_STREAM_LEGACY and CU_STREAM_PER_THREAD belong to whichever context is current.
 bool isDefault(Stream stream) { return reinterpret_cast<uintptr_t>(stream) <= kPerThreadStream; }
 
-/// Lets this thread do set-up work without spoiling a graph that is being captured.
-class RelaxedCapture {
-public:
-  explicit RelaxedCapture(const Driver &driver) : driver_(driver) {
-    driver_.threadExchangeCaptureMode(&mode_);
-  }
-  RelaxedCapture(const RelaxedCapture &) = delete;
-  RelaxedCapture &operator=(const RelaxedCapture &) = delete;
-  ~RelaxedCapture() { driver_.threadExchangeCaptureMode(&mode_); }
-
-private:
-  const Driver &driver_;
-  CaptureMode mode_ = CaptureMode::Relaxed;
-};
+std::shared_ptr<std::atomic<bool>> preferenceFor(const Driver *driver) {
+  static const auto *system = new std::shared_ptr(std::make_shared<std::atomic<bool>>());
+  return driver ? std::make_shared<std::atomic<bool>>() : *system;
+}
 
 } // namespace
 
@@ -37,8 +28,15 @@ Card::Scope::~Scope() {
     pushedOn_->ctxPopCurrent(&popped);
 }
 
-Card::Card(const Driver *driver, int ordinal)
-    : DeviceBackend(Device::Kind::CUDA, ordinal), driver_(driver) {}
+Card::Card(const Driver *driver, int ordinal, bool usesFallbacks)
+    : DeviceBackend(Device::Kind::CUDA, ordinal), driver_(driver), usesFallbacks_(usesFallbacks),
+      prefersFallbacks_(preferenceFor(driver)) {}
+
+void Card::turnToFallbacks(const std::string &why) {
+  if (!prefersFallbacks_->exchange(true))
+    std::fprintf(stderr, "normfuse: warning: %s; slower kernels are used from now on\n",
+                 why.c_str());
+}
 
 Status Card::check(Code code, std::string_view what, std::string_view subject) const {
   if (code == Code::Success)
@@ -157,30 +155,44 @@ Result<ModuleHandle> Card::loadModule(const Program &program, const Scope &scope
   return modules_[std::move(key)] = module;
 }
 
-Result<std::vector<FunctionHandle>> Card::loadKernels(const Program &program, const Scope &scope) {
+Result<FunctionHandle> Card::loadKernel(ModuleHandle module, const Launch &launch) {
+  FunctionHandle kernel = nullptr;
+  NF_TRY(check(driver_->moduleGetFunction(&kernel, module, launch.kernel.c_str()), "find ",
+               launch.kernel));
+  // Reading an attribute also finishes a lazy load now, rather than in the first launch.
+  int staticBytes = 0;
+  NF_TRY(check(driver_->funcGetAttribute(&staticBytes, FunctionAttribute::SharedSizeBytes, kernel),
+               "inspect ", launch.kernel));
+  if (staticBytes + launch.sharedBytes > kSharedBytesWithoutOptIn)
+    NF_TRY(check(driver_->funcSetAttribute(kernel, FunctionAttribute::MaxDynamicSharedSizeBytes,
+                                           static_cast<int>(launch.sharedBytes)),
+                 "reserve " + std::to_string(launch.sharedBytes) + " bytes of shared memory for ",
+                 launch.kernel));
+  if (launch.cluster > kPortableClusterSize)
+    NF_TRY(check(
+        driver_->funcSetAttribute(kernel, FunctionAttribute::NonPortableClusterSizeAllowed, 1),
+        "allow large clusters for ", launch.kernel));
+  return kernel;
+}
+
+Result<std::vector<LoadedLaunch>> Card::loadKernels(const Program &program, const Scope &scope) {
   RelaxedCapture relaxed(*driver_);
   NF_ASSIGN(module, loadModule(program, scope));
-  std::vector<FunctionHandle> kernels;
-  for (const Launch &launch : program.launches) {
-    FunctionHandle &kernel = kernels.emplace_back();
-    NF_TRY(check(driver_->moduleGetFunction(&kernel, module, launch.kernel.c_str()), "find ",
-                 launch.kernel));
-    // Reading an attribute also finishes a lazy load now, rather than in the first launch.
-    int staticBytes = 0;
-    NF_TRY(
-        check(driver_->funcGetAttribute(&staticBytes, FunctionAttribute::SharedSizeBytes, kernel),
-              "inspect ", launch.kernel));
-    if (staticBytes + launch.sharedBytes > kSharedBytesWithoutOptIn)
-      NF_TRY(check(driver_->funcSetAttribute(kernel, FunctionAttribute::MaxDynamicSharedSizeBytes,
-                                             static_cast<int>(launch.sharedBytes)),
-                   "reserve " + std::to_string(launch.sharedBytes) + " bytes of shared memory for ",
-                   launch.kernel));
-    if (launch.cluster > kPortableClusterSize)
-      NF_TRY(check(
-          driver_->funcSetAttribute(kernel, FunctionAttribute::NonPortableClusterSizeAllowed, 1),
-          "allow large clusters for ", launch.kernel));
+  std::vector<LoadedLaunch> loaded(program.launches.size());
+  for (size_t i = 0; i < loaded.size(); ++i) {
+    const Launch &launch = program.launches[i];
+    if (usesFallbacks_ && !launch.fallback.empty()) {
+      NF_ASSIGN(fallback, loadKernel(module, launch.fallback.front()));
+      loaded[i].fallback = fallback;
+    }
+    if (Result<FunctionHandle> kernel = loadKernel(module, launch))
+      loaded[i].kernel = *kernel;
+    else if (loaded[i].fallback)
+      turnToFallbacks(kernel.status().message());
+    else
+      return kernel.status();
   }
-  return kernels;
+  return loaded;
 }
 
 Result<std::shared_ptr<void>> Card::allocate(size_t bytes) {
@@ -259,6 +271,7 @@ Status Card::synchronize(Stream stream) {
 
 } // namespace nf::cuda
 
-std::shared_ptr<nf::DeviceBackend> nf::makeCUDABackend(const cuda::Driver *driver, int ordinal) {
-  return std::make_shared<cuda::Card>(driver, ordinal);
+std::shared_ptr<nf::DeviceBackend> nf::makeCUDABackend(const cuda::Driver *driver, int ordinal,
+                                                       bool usesFallbacks) {
+  return std::make_shared<cuda::Card>(driver, ordinal, usesFallbacks);
 }

@@ -5,9 +5,32 @@
 
 #include "normfuse/Runtime/CUDA/Driver.h"
 
+#include <atomic>
 #include <thread>
 
 namespace nf::cuda {
+
+/// Lets this thread do set-up work without spoiling a graph that is being captured.
+class RelaxedCapture {
+public:
+  explicit RelaxedCapture(const Driver &driver) : driver_(driver) {
+    driver_.threadExchangeCaptureMode(&mode_);
+  }
+  RelaxedCapture(const RelaxedCapture &) = delete;
+  RelaxedCapture &operator=(const RelaxedCapture &) = delete;
+  ~RelaxedCapture() { driver_.threadExchangeCaptureMode(&mode_); }
+
+private:
+  const Driver &driver_;
+  CaptureMode mode_ = CaptureMode::Relaxed;
+};
+
+/// A launch's kernels in one context.
+struct LoadedLaunch {
+  FunctionHandle kernel = nullptr, fallback = nullptr;
+  /// Whether the kernel has given its fallback's results.
+  std::atomic<bool> isConfirmed = false;
+};
 
 class Card final : public DeviceBackend, public std::enable_shared_from_this<Card> {
 public:
@@ -29,7 +52,7 @@ public:
     const Driver *pushedOn_ = nullptr;
   };
 
-  Card(const Driver *driver, int ordinal);
+  Card(const Driver *driver, int ordinal, bool usesFallbacks);
 
   Result<DeviceInfo> info() override;
   Result<std::shared_ptr<const LoadedCode>> load(const Program &program,
@@ -43,11 +66,16 @@ public:
   /// Enters the stream's context. For a default stream that is the caller's if it is on this card,
   /// and otherwise the card's primary context.
   Status enter(Stream stream, Scope &scope);
-  /// The kernel of each launch, in the scope's context.
-  Result<std::vector<FunctionHandle>> loadKernels(const Program &program, const Scope &scope);
+  /// For each launch, in the scope's context.
+  Result<std::vector<LoadedLaunch>> loadKernels(const Program &program, const Scope &scope);
   /// `what` completes "cannot ...".
   Status check(Code code, std::string_view what, std::string_view subject = {}) const;
   const Driver &driver() const { return *driver_; }
+
+  bool usesFallbacks() const { return usesFallbacks_; }
+  bool prefersFallbacks() const { return *prefersFallbacks_; }
+  /// For good, with a warning the first time.
+  void turnToFallbacks(const std::string &why);
 
 private:
   struct Workspace {
@@ -61,8 +89,12 @@ private:
   Status push(ContextHandle context, Scope &scope);
   Result<ContextHandle> primaryContext();
   Result<ModuleHandle> loadModule(const Program &program, const Scope &scope);
+  Result<FunctionHandle> loadKernel(ModuleHandle module, const Launch &launch);
 
   const Driver *driver_;
+  bool usesFallbacks_;
+  /// One for all the cards of the system's driver.
+  std::shared_ptr<std::atomic<bool>> prefersFallbacks_;
   std::once_flag opened_;
   Status openStatus_;
   DeviceHandle handle_ = 0;

@@ -52,11 +52,12 @@ private:
   std::shared_ptr<const LoadedCode> code_;
 };
 
+/// A fallback would hide the very faults that this device is for, and add to its counts.
 class SimulatorBackend final : public DeviceBackend {
 public:
   explicit SimulatorBackend(const sim::Options &options)
       : DeviceBackend(Device::Kind::Simulator, 0), simulator_(options),
-        card_(makeCUDABackend(&simulator_.driver(), 0)) {}
+        card_(makeCUDABackend(&simulator_.driver(), 0, /*usesFallbacks=*/false)) {}
 
   Result<DeviceInfo> info() override { return card_->info(); }
   sim::Simulator *simulator() override { return &simulator_; }

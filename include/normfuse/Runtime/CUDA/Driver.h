@@ -225,7 +225,11 @@ struct LaunchConfig {
     (EncodedTensorMap *, TensorMapType, uint32_t rank, void *address,          \
      const uint64_t *sizes, const uint64_t *byteStrides, const uint32_t *box,  \
      const uint32_t *elementStrides, TensorMapInterleave, TensorMapSwizzle,    \
-     TensorMapPromotion, TensorMapFill))
+     TensorMapPromotion, TensorMapFill))                                       \
+  X(memcpyHtoDAsync, cuMemcpyHtoDAsync_v2,                                     \
+    (DevicePointer, const void *, size_t bytes, StreamHandle))                 \
+  X(memcpyDtoHAsync, cuMemcpyDtoHAsync_v2,                                     \
+    (void *, DevicePointer, size_t bytes, StreamHandle))
 // clang-format on
 
 /// The driver's entry points. A test may copy a table and replace some.
