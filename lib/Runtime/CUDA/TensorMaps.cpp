@@ -27,6 +27,9 @@ TensorMapType typeOf(DType dtype) {
 
 Code encode(const Driver &driver, const TensorMap &map, const Plan::Step::MappedTensor &tensor,
             std::span<const int64_t> slotValues, EncodedTensorMap &encoded) {
+  size_t rank = tensor.sizes.size();
+  if (rank > kMaxTensorMapRank || map.box.size() != rank || tensor.byteStrides.size() + 1 != rank)
+    return Code::InvalidValue;
   if (std::ranges::find(tensor.sizes, 0) != tensor.sizes.end()) {
     encoded = {};
     return Code::Success;
@@ -36,10 +39,10 @@ Code encode(const Driver &driver, const TensorMap &map, const Plan::Step::Mapped
   std::ranges::copy(tensor.sizes, sizes);
   std::ranges::copy(map.box, box);
   // An axis of size 1 may have any stride in a call, but not in a map.
-  for (size_t axis = 1; axis < tensor.sizes.size(); ++axis)
+  for (size_t axis = 1; axis < rank; ++axis)
     strides[axis - 1] = sizes[axis] == 1 ? kLeastStride : tensor.byteStrides[axis - 1];
   auto swizzle = static_cast<TensorMapSwizzle>(std::bit_width(map.swizzleBytes / 32U));
-  return driver.tensorMapEncodeTiled(&encoded, typeOf(map.dtype), tensor.sizes.size(),
+  return driver.tensorMapEncodeTiled(&encoded, typeOf(map.dtype), rank,
                                      reinterpret_cast<void *>(tensor.place.addressIn(slotValues)),
                                      sizes, strides, box, steps, TensorMapInterleave::None, swizzle,
                                      TensorMapPromotion::Bytes128, TensorMapFill::Zero);
