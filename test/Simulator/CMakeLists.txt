@@ -1,7 +1,7 @@
 nf_add_unittest(SimulatorTests
   SOURCES
-    CountTest.cpp DriverTest.cpp FaultTest.cpp Gpu.cpp InstructionTest.cpp KernelTest.cpp
-    MachineTest.cpp Toolkit.cpp TritonTest.cpp
+    CopyTest.cpp CountTest.cpp DriverTest.cpp FaultTest.cpp Gpu.cpp InstructionTest.cpp
+    KernelTest.cpp MachineTest.cpp MatrixTest.cpp PipelineTest.cpp Toolkit.cpp TritonTest.cpp
   DEPS NFSimulator NFRuntime)
 
 # Without the CUDA toolkit, the tests that need it are skipped.

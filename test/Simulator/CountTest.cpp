@@ -53,6 +53,23 @@ uint64_t conflictsAtStride(int bytes, const std::string &store) {
       .bankConflicts;
 }
 
+TEST(Counts, BankConflictsOfMatricesByLine) {
+  // Rows of 128 bytes put a matrix in four banks, until a swizzle spreads it.
+  LaunchCounts counts = count(
+      R"(mov.u32 %r1, dynamic; mad.lo.u32 %r1, %t, 128, %r1;
+         and.b32 %r2, %t, 7; mad.lo.u32 %r2, %r2, 16, %r1;
+         stmatrix.sync.aligned.m8n8.x4.shared.b16 [%r1], {%t, %t, %t, %t}; bar.sync 0;
+         stmatrix.sync.aligned.m8n8.x4.shared.b16 [%r2], {%t, %t, %t, %t}; bar.sync 0;
+         ldmatrix.sync.aligned.m8n8.x2.shared.b16 {%r3, %r4}, [%r1];
+         ldmatrix.sync.aligned.m8n8.x2.trans.shared.b16 {%r3, %r4}, [%r2];)",
+      {{1}, {32}, 4096});
+  using testing::_, testing::FieldsAre;
+  EXPECT_THAT(counts.conflictsByLine, testing::ElementsAre(FieldsAre(kFirstBodyLine + 2, _, 28U),
+                                                           FieldsAre(kFirstBodyLine + 4, _, 14U)));
+  EXPECT_EQ(counts.bankConflictsOf("ldmatrix"), 14U);
+  EXPECT_EQ(counts.bankConflicts, 42U);
+}
+
 TEST(Counts, BankConflicts) {
   std::string word = "st.shared.u32 [%r1], 0;", vector = "st.shared.v4.u32 [%r1], {0, 0, 0, 0};";
   EXPECT_EQ(conflictsAtStride(0, word), 0U);

@@ -42,6 +42,10 @@ constexpr const char *kSend =
     "@%p st.async.shared::cluster.mbarrier::complete_tx::bytes.u32 [%r2], %t, [%r2+1016];";
 constexpr const char *kAwaitSignal =
     "WAIT: mbarrier.try_wait.parity.shared.b64 %q, [%tile+1016], 0; @!%q bra WAIT;";
+/// The first eight lanes give the rows of the tile's first 128 bytes.
+constexpr const char *kLoadMatrix =
+    "!mad.lo.u32 %r1, %t, 16, %tile; ldmatrix.sync.aligned.m8n8.x1.shared.b16 {%r0}, [%r1];";
+constexpr Shape kOneWarp{{1}, {32}};
 
 // clang-format off
 const Planted kPlanted[] = {
@@ -117,6 +121,27 @@ const Planted kPlanted[] = {
     {"ExitBeforeADelivery", SharedRace, "0", "no wait on its mbarrier",
      {kOpenSignal, kClusterSync, "setp.eq.and.u32 %p, %block, 1, %p;", kSend, "!exit;"},
      {.grid = {2}, .block = {1}, .cluster = 2}},
+
+    {"CopyWhoseMbarrierIsNotWaitedFor", SharedRace, "0", "unfinished asynchronous write",
+     {kOpenSignal, "bar.sync 0;", kCopy, "cp.async.mbarrier.arrive.noinc.shared.b64 [%tile+1016];",
+      "bar.sync 0;", "!ld.shared.u32 %r0, [%slot];"}, {{1}, {1}}},
+    {"ExitBeforeABulkCopyLands", SharedRace, "0", "no wait on its mbarrier",
+     {kOpenSignal, "mbarrier.arrive.expect_tx.shared.b64 _, [%tile+1016], 16;",
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%tile], [%data], 16, "
+      "[%tile+1016];", "!exit;"}, {{1}, {1}}},
+
+    {"MatrixNeverWritten", UnwrittenRead, "0", "a read of 16 bytes", {kLoadMatrix}, kOneWarp},
+    {"MatrixLoadedBeforeItsWait", SharedRace, "0", "unfinished asynchronous write",
+     {kCopy, "bar.sync 0;", kLoadMatrix}, kOneWarp},
+    {"MatrixLoadedBeforeABarrier", SharedRace, "0", "after the write",
+     {kCopy, "cp.async.wait_all;", kLoadMatrix}, kOneWarp},
+    {"MatrixStoredOverARead", SharedRace, "0", "after the read",
+     {kWrite, "bar.sync 0; ld.shared.u32 %r0, [%slot]; mad.lo.u32 %r1, %t, 16, %tile;",
+      "!stmatrix.sync.aligned.m8n8.x1.shared.b16 [%r1], {%t};"}, kOneWarp},
+    {"MisalignedMatrixRow", Misaligned, "1", "a read of 16 bytes",
+     {"!ldmatrix.sync.aligned.m8n8.x1.shared.b16 {%r0}, [%slot];"}},
+    {"MatrixInHalfAWarp", DivergentShuffle, "0", "lanes 0xffff0000",
+     {"setp.lt.u32 %p, %t, 16;", "!@%p movmatrix.sync.aligned.m8n8.trans.b16 %r0, %t;"}},
 
     {"SignalNeverOpened", UnwrittenRead, "0", "no mbarrier is initialised",
      {"st.shared.u64 [%tile], 0;", "!mbarrier.arrive.shared.b64 _, [%tile];"}, {{1}, {1}}},

@@ -91,8 +91,8 @@ Code Gpu::launchPacked(const std::string &kernel, const Shape &shape, void **arg
 }
 
 std::string probeModule(const std::string &body) {
-  return R"(.version 8.0
-.target sm_90
+  std::string target = body.find("wgmma") == std::string::npos ? "sm_90" : "sm_90a";
+  return ".version 8.0\n.target " + target + R"(
 .address_size 64
 .extern .shared .align 16 .b8 dynamic[];
 .visible .entry probe(.param .u64 data) {

@@ -27,6 +27,8 @@ TEST(Loading, RefusesWhatItCannotRun) {
       {"cvt.f32.s32 %r0, %t;", "needs a rounding mode"},
       {"bra NOWHERE;", "unknown label"},
       {"ld.global.u32 %r0, [tile];", "another state space"},
+      {"setmaxnreg.inc.sync.aligned.u32 232;", "needs .target sm_90a"},
+      {"wgmma.fence.sync.aligned; setmaxnreg.dec.sync.aligned.u32 20;", "from 24 to 256"},
       {"add.u32 %r0, %t %t;", "expected ';'"},
   };
   for (const auto &[body, why] : bodies) {
