@@ -51,6 +51,7 @@ void defineModule(nb::module_ &core) {
                   })
       .def("tuned", [](const Module &module,
                        SymbolValues schedule) { return module.tuned(std::move(schedule)); })
+      .def("with_tf32", [](const Module &module) { return module.withPrecision(Precision::TF32); })
       .def("docstrings",
            [](const Module &module) {
              nb::dict docstrings;

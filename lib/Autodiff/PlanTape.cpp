@@ -1,7 +1,8 @@
 // Chooses the tape as a minimum cut between what the forward pass has and what the backward pass
 // needs. Norms are bound by memory, so a value costs its bytes and arithmetic costs nothing; but a
-// reduction is never redone, since that takes another sweep.
+// reduction is never redone, since that takes another sweep, and neither is a product.
 #include "MinCut.h"
+#include "Tape.h"
 
 #include "normfuse/Autodiff/Passes.h"
 #include "normfuse/Dialect/NF/Transforms/FormulaPass.h"
@@ -15,6 +16,9 @@ namespace {
 
 /// A kept value is written and read, and holds memory meanwhile. An argument is only read.
 constexpr double kKeepingFactor = 2.25;
+/// Of two values as large, that is kept which a product may have to store for the next kernel
+/// anyway.
+constexpr double kEpilogueDiscount = 0.95;
 
 /// The plan depends on no call's sizes, so that all programs of a signature share one tape. Every
 /// symbol counts as one large number, which keeps a reshaped value as large as it was.
@@ -57,14 +61,59 @@ double bytesOf(Type element) { return byteWidth(dtypeOf(element)); }
 
 /// A mean counts too: nf-plan-reductions may give it other bits than its sum and a division would.
 bool isStatistic(Operation *op) {
-  return isa<ReduceOp>(op) || (isa<DivOp>(op) && op->getOperand(0).getDefiningOp<ReduceOp>() &&
-                               op->getOperand(1).getDefiningOp<SizeOp>());
+  return isa<ReduceOp, DotOp>(op) ||
+         (isa<DivOp>(op) && op->getOperand(0).getDefiningOp<ReduceOp>() &&
+          op->getOperand(1).getDefiningOp<SizeOp>());
+}
+
+/// The `y` of `y = select(x <= 0, 0, x)` or `select(x > 0, x, 0)`, which compares with 0 as x does.
+Value rectifiedBy(CompareOp mask) {
+  bool isLow = mask.getPredicate() == Predicate::LE;
+  if ((!isLow && mask.getPredicate() != Predicate::GT) || constantOf(mask.getRhs()) != 0.0)
+    return nullptr;
+  for (Operation *user : mask->getUsers())
+    if (isa<SelectOp>(user) && user->getOperand(isLow ? 2 : 1) == mask.getLhs() &&
+        constantOf(user->getOperand(isLow ? 1 : 2)) == 0.0)
+      return user->getResult(0);
+  return nullptr;
+}
+
+/// Where a product's gradient needs a rectified value anyway, the mask is taken from that. Not from
+/// an f16, in which a small positive number may be 0.
+void takeMasksFromOperands(func::FuncOp function) {
+  DenseSet<Value> backward = backwardValues(function);
+  DenseMap<Value, Value> kept;
+  for (DotOp dot : function.getOps<DotOp>()) {
+    for (Value operand : dot->getOperands()) {
+      while (isa_and_present<ReshapeOp, TransposeOp>(operand.getDefiningOp()))
+        operand = operand.getDefiningOp()->getOperand(0);
+      auto rounding = operand.getDefiningOp<ConvertOp>();
+      if (backward.contains(dot) && !typeOf(operand).getElementType().isF16())
+        kept[rounding ? rounding.getInput() : operand] = operand;
+    }
+  }
+  for (CompareOp mask : llvm::to_vector(function.getOps<CompareOp>())) {
+    Value rectified = kept.lookup(rectifiedBy(mask));
+    if (!rectified || backward.contains(mask))
+      continue;
+    OpBuilder builder(mask);
+    builder.setInsertionPointAfterValue(rectified);
+    Value same = Expr(builder, mask.getLoc(), rectified)
+                     .convert(typeOf(mask.getLhs()).getElementType())
+                     .compare(mask.getPredicate(), 0);
+    mask->replaceUsesWithIf(ValueRange(same), [&](OpOperand &use) {
+      return use.getOwner()->getNumResults() == 1 &&
+             backward.contains(use.getOwner()->getResult(0)) &&
+             same.getDefiningOp()->isBeforeInBlock(use.getOwner());
+    });
+  }
 }
 
 class TapePlanner {
 public:
   explicit TapePlanner(func::FuncOp function)
-      : function_(function), sizes_(function), backward_(backwardValues(function)) {
+      : function_(function), sizes_(function), backward_(backwardValues(function)),
+        afterProducts_(valuesAfterProducts(function)) {
     SmallVector<Value> results;
     for (OpOperand &returned : function.front().getTerminator()->getOpOperands()) {
       if (Port::ofResult(function, returned.getOperandNumber()).role == Port::Role::Gradient)
@@ -147,7 +196,10 @@ private:
       node.elements = node.argument ? std::min(node.elements, input.elements) : node.elements;
     }
 
-    double cost = kKeepingFactor * std::max(node.elements, 1.0) * bytesOf(keptType(value));
+    double bytes = isKeptInBits(value, afterProducts_) ? 0.125 : bytesOf(keptType(value));
+    double cost = kKeepingFactor * std::max(node.elements, 1.0) * bytes;
+    if (afterProducts_.contains(value))
+      cost *= kEpilogueDiscount;
     // Weights and scalars stay in the cache; keeping something in their place would save nothing.
     if (node.argument)
       cost = node.elements < largest_ || node.elements <= 1
@@ -164,7 +216,7 @@ private:
 
   func::FuncOp function_;
   NominalSizes sizes_;
-  DenseSet<Value> backward_, forward_;
+  DenseSet<Value> backward_, forward_, afterProducts_;
   /// Where the backward pass uses a value that needs no cotangent.
   SmallVector<OpOperand *> demands_;
   FlowNetwork network_;
@@ -176,7 +228,10 @@ struct PlanTapePass : FormulaPass<PlanTapePass> {
   static constexpr StringLiteral kName = "nf-plan-tape";
   static constexpr StringLiteral kSummary = "Choose what the backward pass keeps and recomputes";
 
-  static void run(func::FuncOp function) { TapePlanner(function).run(); }
+  static void run(func::FuncOp function) {
+    takeMasksFromOperands(function);
+    TapePlanner(function).run();
+  }
 };
 
 } // namespace

@@ -63,6 +63,15 @@ Expr ofReduction(const Site &s, ReduceOp op) {
   return s.g / isChosen.sum(op.getAxes()) * isChosen;
 }
 
+/// The cotangent is an operand, so it is rounded as the others were.
+Expr ofDot(const Site &s, DotOp op) {
+  auto axes = llvm::filter_to_vector(longAxes(op.getDomain()),
+                                     [&](int64_t axis) { return s.x.shape()[axis] == 1; });
+  std::array<Value, 2> operands{op.getLhs(), op.getRhs()};
+  operands[s.position] = s.g.convert(typeOf(s.x).getElementType());
+  return s.g.make<DotOp>(operands[0], operands[1], ArrayRef(axes), typeOf(s.g).getElementType());
+}
+
 Expr ofTranspose(const Site &s, TransposeOp op) {
   SmallVector<int64_t> inverse(op.getAxes().size());
   for (auto [to, from] : llvm::enumerate(op.getAxes()))
@@ -164,6 +173,7 @@ std::optional<Expr> pullBack(OpOperand &operand, const Expr &g) {
         return s.position == 1 ? where(s.operand(0), g, s.zero) : where(s.operand(0), s.zero, g);
       })
       .Case([&](ReduceOp reduce) { return ofReduction(s, reduce); })
+      .Case([&](DotOp dot) { return ofDot(s, dot); })
       .Case([&](ReshapeOp) { return g.reshape(x.shape()); })
       .Case([&](TransposeOp transpose) { return ofTranspose(s, transpose); })
       .Case([&](SliceOp slice) { return ofSlice(s, slice); })

@@ -1,6 +1,7 @@
 // Cuts the joint function at its tape ops.
+#include "Tape.h"
+
 #include "normfuse/Autodiff/Passes.h"
-#include "normfuse/Dialect/NF/Transforms/Formula.h"
 
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/Pass/Pass.h"
@@ -20,6 +21,8 @@ std::string labelOf(TapeSaveOp save) {
   std::string label = op ? op->getName().stripDialect().str() : "argument";
   if (auto reduce = dyn_cast_if_present<ReduceOp>(op))
     label = stringifyReduceKind(reduce.getKind());
+  if (isa_and_present<DotOp, CompareOp>(op))
+    label = isa<DotOp>(op) ? "product" : "comparison";
   if (isa_and_present<DivOp>(op) && op->getOperand(1).getDefiningOp<SizeOp>())
     label = "mean";
   if (auto place = save.getLoc()->findInstanceOf<FileLineColLoc>())
@@ -27,11 +30,20 @@ std::string labelOf(TapeSaveOp save) {
   return label;
 }
 
-Port portOf(TapeSaveOp save, size_t index) {
-  Port port{Port::Role::Tape, static_cast<int>(index), labelOf(save)};
-  ArrayRef<Size> shape = shapeOf(save.getInput());
-  port.strides = Layout::rowMajor(static_cast<int>(shape.size())).stridesFor(shape);
-  return port;
+std::vector<Port> tapePorts(func::FuncOp function) {
+  DenseSet<Value> afterProducts = valuesAfterProducts(function);
+  std::vector<Port> ports;
+  for (TapeSaveOp save : function.getOps<TapeSaveOp>()) {
+    Port port{Port::Role::Tape, static_cast<int>(ports.size()), labelOf(save)};
+    Shape padded(shapeOf(save.getInput()));
+    if (isKeptInBits(save.getInput(), afterProducts)) {
+      port.bits = padded;
+      padded.back() = pitchInBits(padded.back());
+    }
+    port.strides = Layout::rowMajor(static_cast<int>(padded.size())).stridesFor(padded);
+    ports.push_back(std::move(port));
+  }
+  return ports;
 }
 
 void gatherResults(func::FuncOp function, Port::Role role, SmallVectorImpl<Value> &values,
@@ -49,10 +61,9 @@ LogicalResult keepForward(func::FuncOp function) {
   SmallVector<Port, 4> ports;
   gatherResults(function, Port::Role::Result, values, ports);
   gatherResults(function, Port::Role::Update, values, ports);
-  for (auto [index, save] : llvm::enumerate(function.getOps<TapeSaveOp>())) {
+  for (TapeSaveOp save : function.getOps<TapeSaveOp>())
     values.push_back(save.getInput());
-    ports.push_back(portOf(save, index));
-  }
+  llvm::append_range(ports, tapePorts(function));
   setResults(function, values, ports);
   tidy(function);
 
@@ -67,8 +78,8 @@ LogicalResult keepForward(func::FuncOp function) {
 }
 
 void keepBackward(func::FuncOp function) {
-  for (auto [index, save] : llvm::enumerate(function.getOps<TapeSaveOp>())) {
-    Value entry = appendArgument(function, typeOf(save.getInput()), portOf(save, index));
+  for (auto [port, save] : llvm::zip_equal(tapePorts(function), function.getOps<TapeSaveOp>())) {
+    Value entry = appendArgument(function, typeOf(save.getInput()), port);
     for (Operation *load : save->getUsers())
       load->replaceAllUsesWith(ValueRange(entry));
   }

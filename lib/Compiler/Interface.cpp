@@ -30,17 +30,25 @@ Operand::Role roleOf(const Port &port) {
 }
 
 Operand operandOf(const Port &port, Value value) {
-  return {.role = roleOf(port),
-          .index = port.index,
-          .name = port.name(),
-          .label = port.label,
-          .isScalar = port.isScalar,
-          .dtype = dtypeOf(typeOf(value).getElementType()),
-          .sizes = shapeOf(value).vec(),
-          .strides = port.strides};
+  Operand operand{.role = roleOf(port),
+                  .index = port.index,
+                  .name = port.name(),
+                  .label = port.label,
+                  .isScalar = port.isScalar,
+                  .dtype = dtypeOf(typeOf(value).getElementType()),
+                  .sizes = shapeOf(value).vec(),
+                  .strides = port.strides};
+  // The runtime knows whole bytes only.
+  if (port.bits) {
+    operand.label += ", in bits";
+    operand.dtype = DType::I8;
+    operand.sizes.back() = floorDiv(pitchInBits(operand.sizes.back()), 8);
+    operand.strides = Layout::rowMajor(typeOf(value).getRank()).stridesFor(operand.sizes);
+  }
+  return operand;
 }
 
-/// The sizes along a row, and the length of a weight. The first axis and those of `...` are taken
+/// The sizes along a row, and those of a weight. The first axis and those of `...` are taken
 /// to be a batch, a sequence or a resolution, which keep changing.
 std::vector<std::string> shapingSizes(func::FuncOp function) {
   std::set<std::string> names;
@@ -52,6 +60,13 @@ std::vector<std::string> shapingSizes(func::FuncOp function) {
         break;
       shape[axis].collectSymbols(names);
     }
+  }
+  for (auto dot : function.getOps<DotOp>()) {
+    ArrayRef<Size> rhs = shapeOf(dot.getRhs());
+    for (int64_t axis : dot.getAxes())
+      rhs[axis].collectSymbols(names);
+    if (rankOf(dot.getRhs()) <= 2)
+      rhs.back().collectSymbols(names);
   }
   size_t rank = 0;
   for (Value argument : function.getArguments())

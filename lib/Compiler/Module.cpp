@@ -86,7 +86,7 @@ struct Module::State {
     JitPrograms *programs; ///< Owned by `function`.
   };
 
-  State(Source parsed, const TargetOptions &options) : source(std::move(parsed)) {
+  State(Source parsed, const TargetOptions &options) : source(std::move(parsed)), options(options) {
     for (const FunctionDeclaration &declared : source.functions()) {
       auto programs = std::make_unique<JitPrograms>(source, declared, options);
       Entry &entry = entries[declared.name];
@@ -97,6 +97,7 @@ struct Module::State {
   }
 
   Source source;
+  TargetOptions options;
   std::map<std::string, Entry> entries;
 };
 
@@ -111,7 +112,15 @@ Result<Module> Module::load(const std::string &path) {
 }
 
 Module Module::tuned(SymbolValues schedule, std::string cpu) const {
-  TargetOptions options{.cpu = std::move(cpu), .schedule = std::move(schedule)};
+  TargetOptions options{.cpu = std::move(cpu),
+                        .schedule = std::move(schedule),
+                        .precision = state_->options.precision};
+  return Module(std::make_shared<const State>(source(), options));
+}
+
+Module Module::withPrecision(Precision precision) const {
+  TargetOptions options = state_->options;
+  options.precision = precision;
   return Module(std::make_shared<const State>(source(), options));
 }
 

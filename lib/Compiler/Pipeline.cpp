@@ -93,6 +93,7 @@ public:
                      backend_.widestStridedRow(request_.target)};
     return runOnFunctions(createSpecializeSizesPass(facts->fixed()), createRefineAxesPass(facts),
                           createSeparatePartsPass(), createRefineAxesPass(facts),
+                          createPlanProductsPass(facts, backend_.prologueCosts(request_.target)),
                           createPlanReductionsPass(facts, limits), createHoistPass(facts));
   }
 

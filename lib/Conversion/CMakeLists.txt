@@ -1,3 +1,4 @@
 nf_add_library(NFConversion MLIR
-  SOURCES Arithmetic.cpp Elements.cpp FormKernels.cpp LoopOrder.cpp NestEmitter.cpp Quantise.cpp
+  SOURCES Arithmetic.cpp Bits.cpp Elements.cpp FormKernels.cpp LoopOrder.cpp NestEmitter.cpp
+          ProductEmitter.cpp Quantise.cpp
   DEPS NFKernel NFTransforms)

@@ -19,8 +19,24 @@ SmallVector<int64_t> reducedLoops(ReduceOp op) {
   return loops;
 }
 
+SmallVector<int64_t> loopsOfResult(Value member) {
+  SmallVector<int64_t> loops(loopsOf(member.getDefiningOp()));
+  for (auto [loop, size] : llvm::zip_equal(loops, shapeOf(member)))
+    if (size == 1)
+      loop = kNoLoop;
+  return loops;
+}
+
+void Elements::store(Value value, const Memory &memory) {
+  Value element = member(value);
+  if (Type type = kernel::elementTypeOf(memory.buffer); element.getType() != type)
+    element = arith::ExtUIOp::create(builder_, value.getLoc(), type, element);
+  LinearForm at = positionIn(memory, indexAlong(loopsOfResult(value)));
+  kernel::StoreOp::create(builder_, value.getLoc(), element, memory.buffer, at.offset, at.strides);
+}
+
 Value Elements::alongColumns(ReduceOp op) {
-  ArrayRef<int64_t> columns = region_.getColumns();
+  ArrayRef<int64_t> columns = region_.columns;
   ptrdiff_t reduced = llvm::count_if(
       reducedLoops(op), [&](int64_t loop) { return llvm::is_contained(columns, loop); });
   if (reduced == 0)
@@ -33,7 +49,7 @@ LinearForm Elements::positionIn(const Memory &memory, const Index &index) {
   Size position = memory.offset;
   for (auto [coordinate, stride] : llvm::zip_equal(index, memory.strides))
     position += coordinate.position * stride;
-  return LinearForm::of(position, region_.getSpace().size());
+  return LinearForm::of(position, region_.space.size());
 }
 
 Value Elements::emit(Value value, const Index &index) {
@@ -74,7 +90,11 @@ Value Elements::compute(Operation *op, const Index &index) {
 }
 
 Value Elements::load(BlockArgument input, const Index &index) {
-  const Memory &memory = memory_.at(region_.getInputs()[input.getArgNumber()]);
+  size_t sums = input.getOwner()->getNumArguments() - region_.inputs.size();
+  if (input.getArgNumber() < sums)
+    return kernel::SumOp::create(builder_, input.getLoc(), typeOf(input).getElementType(),
+                                 input.getArgNumber());
+  const Memory &memory = memory_.at(region_.inputs[input.getArgNumber() - sums]);
   if (!isa<kernel::BufferType>(memory.buffer.getType()))
     return memory.buffer;
   std::vector<Bound> bounds;
@@ -88,7 +108,7 @@ Value Elements::load(BlockArgument input, const Index &index) {
                                    mask, partial->count, partial->pitch, at.offset, at.strides);
   Value element = kernel::LoadOp::create(builder_, input.getLoc(), type, memory.buffer, mask,
                                          at.offset, at.strides);
-  if (!typeOf(input).isMask())
+  if (!typeOf(input).isMask() || type.isInteger(1))
     return element;
   Value zero = arith::ConstantIntOp::create(builder_, input.getLoc(), type, 0);
   return arith::CmpIOp::create(builder_, input.getLoc(), arith::CmpIPredicate::ne, element, zero);
@@ -96,15 +116,15 @@ Value Elements::load(BlockArgument input, const Index &index) {
 
 Value Elements::integer(const Size &position) {
   if (std::optional<int64_t> constant = position.constant())
-    return arith::ConstantIntOp::create(builder_, location_, *constant, 64);
-  LinearForm at = LinearForm::of(position, region_.getSpace().size());
-  return kernel::IndexOp::create(builder_, location_, at.offset, at.strides);
+    return arith::ConstantIntOp::create(builder_, region_.location, *constant, 64);
+  LinearForm at = LinearForm::of(position, region_.space.size());
+  return kernel::IndexOp::create(builder_, region_.location, at.offset, at.strides);
 }
 
 std::optional<bool> Elements::decide(const Bound &bound) {
-  LinearForm at = LinearForm::of(bound.position, region_.getSpace().size());
+  LinearForm at = LinearForm::of(bound.position, region_.space.size());
   Size least = at.offset, most = at.offset;
-  for (auto [stride, size] : llvm::zip_equal(at.strides, region_.getSpace())) {
+  for (auto [stride, size] : llvm::zip_equal(at.strides, region_.space)) {
     if (!stride.isNonNegative() && !(-stride).isNonNegative())
       return std::nullopt;
     (stride.isNonNegative() ? most : least) += stride * (size - 1);
@@ -125,10 +145,10 @@ Value Elements::allOf(ArrayRef<Bound> bounds) {
     if (!holds) {
       Value position = integer(bound.position);
       // As an unsigned number, a negative position is past every limit.
-      holds = arith::CmpIOp::create(builder_, location_, arith::CmpIPredicate::ult, position,
+      holds = arith::CmpIOp::create(builder_, region_.location, arith::CmpIPredicate::ult, position,
                                     integer(bound.limit));
     }
-    all = all ? arith::AndIOp::create(builder_, location_, all, holds) : holds;
+    all = all ? arith::AndIOp::create(builder_, region_.location, all, holds) : holds;
   }
   return all;
 }

@@ -12,13 +12,29 @@ llvm::ArrayRef<int64_t> loopsOf(mlir::Operation *op);
 /// The loops that a reduction runs along.
 llvm::SmallVector<int64_t> reducedLoops(ReduceOp op);
 
+/// By axis of a member's value; a reduction has lost some of its loops.
+llvm::SmallVector<int64_t> loopsOfResult(mlir::Value member);
+
+/// A region, as far as its elements depend on the op that holds it.
+struct FusedRegion {
+  llvm::ArrayRef<Size> space;
+  /// The loops that a reduction in the nest can run along.
+  llvm::ArrayRef<int64_t> columns;
+  /// Of the last block arguments. Any before those are a product's sums.
+  mlir::ValueRange inputs;
+  mlir::Location location;
+};
+
 /// Emits each element once, with strides for the loops of the region's space.
 class Elements {
 public:
-  Elements(mlir::OpBuilder &builder, FusedOp region, const MemoryMap &memory)
-      : builder_(builder), region_(region), memory_(memory), location_(region.getLoc()) {}
+  Elements(mlir::OpBuilder &builder, FusedRegion region, const MemoryMap &memory)
+      : builder_(builder), region_(region), memory_(memory) {}
 
   mlir::Value emit(mlir::Value value, const Index &index);
+  /// The element of a value that has `nf.loops`.
+  mlir::Value member(mlir::Value value) { return emit(value, indexAlong(loopsOfResult(value))); }
+  void store(mlir::Value member, const Memory &memory);
   mlir::Value inputOf(ReduceOp op) { return emit(op.getInput(), indexAlong(loopsOf(op))); }
   /// As much of a reduction as lies along the columns, which may be none.
   mlir::Value alongColumns(ReduceOp op);
@@ -35,9 +51,8 @@ private:
   mlir::Value allOf(llvm::ArrayRef<Bound> bounds);
 
   mlir::OpBuilder &builder_;
-  FusedOp region_;
+  FusedRegion region_;
   const MemoryMap &memory_;
-  mlir::Location location_;
   std::map<std::pair<mlir::Value, Index>, mlir::Value, ElementOrder> elements_;
   std::map<Bound, mlir::Value> conditions_;
 };

@@ -1,5 +1,6 @@
 // Gives every tensor between regions its memory, and every launch its name.
-#include "NestEmitter.h"
+#include "Bits.h"
+#include "ProductEmitter.h"
 
 #include "normfuse/Conversion/Passes.h"
 #include "normfuse/Dialect/NF/Transforms/FormulaPass.h"
@@ -39,9 +40,13 @@ public:
     for (Operation &op : function_.front().without_terminator()) {
       if (auto region = dyn_cast<FusedOp>(op))
         emitNest(region, launchFor(region), memory_);
+      else if (auto product = dyn_cast<FusedMatmulOp>(op))
+        emitProduct(product, launchFor(product), memory_);
       else if (!isa<ReshapeOp>(op) || failed(view(op.getOperand(0), op.getResult(0))))
         return op.emitOpError("is outside every region; run nf-fuse first");
     }
+    for (auto &[buffer, shape] : bitResults_)
+      legalizeBitStores(buffer, shape, stem_ + "_bits_" + std::to_string(buffer.getArgNumber()));
     replaceBody();
     return success();
   }
@@ -50,6 +55,8 @@ private:
   Memory addOperand(Value value, const Port &port) {
     Builder builder(function_.getContext());
     Type type = port.isScalar ? Type(builder.getF64Type()) : bufferTypeOf(typeOf(value));
+    if (port.bits)
+      type = kernel::BufferType::get(builder.getContext(), builder.getI1Type());
     NamedAttrList attributes;
     if (!port.isScalar)
       attributes.set(kernel::kAddressAttribute,
@@ -63,10 +70,13 @@ private:
     Value result = returned.get();
     Port port = Port::ofResult(function_, returned.getOperandNumber());
     Value &buffer = outputs_[{port.role, port.index}];
-    if (!buffer)
+    if (!buffer) {
       buffer =
           (port.into ? memory_.at(function_.getArgument(*port.into)) : addOperand(result, port))
               .buffer;
+      if (port.bits)
+        bitResults_.emplace_back(cast<BlockArgument>(buffer), *port.bits);
+    }
     Memory memory{buffer, Shape(port.strides.begin(), port.strides.end()), port.offset};
     if (!memory_.try_emplace(result, std::move(memory)).second)
       return failure();
@@ -83,7 +93,8 @@ private:
     return success(memory_.contains(to));
   }
 
-  kernel::LaunchOp launchFor(FusedOp region) {
+  template <typename Op>
+  kernel::LaunchOp launchFor(Op region) {
     kernel::LaunchOp &launch = launches_[region.getLaunch()];
     if (!launch) {
       OpBuilder builder(function_.getContext());
@@ -113,6 +124,7 @@ private:
   SmallVector<DictionaryAttr> attributes_;
   MemoryMap memory_;
   std::map<std::pair<Port::Role, int>, Value> outputs_;
+  std::vector<std::pair<BlockArgument, Shape>> bitResults_;
   DenseMap<uint64_t, kernel::LaunchOp> launches_;
 };
 

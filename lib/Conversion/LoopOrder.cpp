@@ -1,5 +1,7 @@
 #include "LoopOrder.h"
 
+#include "normfuse/Dialect/NF/Transforms/Indexing.h"
+
 #include <cmath>
 
 using namespace mlir;
@@ -20,23 +22,15 @@ bool hasPosition(Operation &op) {
   return isa<kernel::IndexOp, kernel::LoadOp, kernel::StoreOp, kernel::TotalOp>(op);
 }
 
-/// Loops that run as one.
-struct Axis {
-  Size size;
-  int64_t fastest;
-};
+using Axis = JoinedLoops;
 
-SmallVector<Axis, 4> joinDense(Block &body, ArrayRef<Size> space, ArrayRef<int64_t> loops) {
+SmallVector<Axis, 4> joinDense(kernel::NestOp nest, ArrayRef<Size> space, ArrayRef<int64_t> loops) {
   SmallVector<Axis, 4> axes;
   for (int64_t loop : loops) {
-    auto continues = [&](Operation &op) {
-      ArrayRef<Size> strides = kernel::stridesOf(&op);
-      return !hasPosition(op) || strides[axes.back().fastest] == strides[loop] * space[loop];
-    };
-    if (!axes.empty() && llvm::all_of(body, continues))
-      axes.back() = {axes.back().size * space[loop], loop};
-    else
-      axes.push_back({space[loop], loop});
+    Axis axis{space[loop], loop};
+    if (!axes.empty() && stepsAsOne(nest, axes.back(), axis))
+      axis.size *= axes.pop_back_val().size;
+    axes.push_back(axis);
   }
   return axes;
 }
@@ -64,27 +58,37 @@ SmallVector<int64_t> sortByStride(Block &body, ArrayRef<int64_t> loops) {
   return sorted;
 }
 
-void setLoops(kernel::NestOp nest, ArrayRef<Size> space, const LoopOrder &order) {
-  Block &body = *nest.getBody();
-  SmallVector<Axis, 4> rowAxes = joinDense(body, space, order.batch);
-  SmallVector<Axis, 4> columnAxes = joinDense(body, space, order.segments);
-  nest.setBatchAxes(rowAxes.size());
-  nest.setSegmentAxes(columnAxes.size());
-  rowAxes.append(joinDense(body, space, order.rows));
-  columnAxes.append(joinDense(body, space, order.columns));
-  if (columnAxes.empty() && !rowAxes.empty())
-    columnAxes.push_back(rowAxes.pop_back_val());
-  nest.setRows(sizesOf(rowAxes));
-  nest.setColumns(space.empty() ? Shape{Size(1)} : sizesOf(columnAxes));
+bool stepsAsOne(kernel::NestOp nest, const Axis &slow, const Axis &fast) {
+  return llvm::all_of(*nest.getBody(), [&](Operation &op) {
+    ArrayRef<Size> strides = kernel::stridesOf(&op);
+    return !hasPosition(op) || strides[slow.fastest] == strides[fast.fastest] * fast.size;
+  });
+}
 
-  for (Operation &op : llvm::make_filter_range(body, hasPosition)) {
+void setAxes(kernel::NestOp nest, ArrayRef<Axis> rows, ArrayRef<Axis> columns) {
+  nest.setRows(sizesOf(rows));
+  nest.setColumns(sizesOf(columns));
+  for (Operation &op : llvm::make_filter_range(*nest.getBody(), hasPosition)) {
     Shape strides;
-    for (const Axis &axis : llvm::concat<Axis>(rowAxes, columnAxes))
-      strides.push_back(kernel::stridesOf(&op)[axis.fastest]);
-    if (space.empty())
-      strides.push_back(isa<kernel::StoreOp>(op) ? 1 : 0);
+    for (const Axis &axis : llvm::concat<const Axis>(rows, columns))
+      strides.push_back(axis.fastest == kNoLoop ? 0 : kernel::stridesOf(&op)[axis.fastest]);
+    // A store that did not move along the columns would be one for each row.
+    if (columns.back().fastest == kNoLoop && isa<kernel::StoreOp>(op))
+      strides.back() = 1;
     op.setAttr("strides", SizesAttr::get(op.getContext(), strides));
   }
+}
+
+void setLoops(kernel::NestOp nest, ArrayRef<Size> space, const LoopOrder &order) {
+  SmallVector<Axis, 4> rows = joinDense(nest, space, order.batch);
+  SmallVector<Axis, 4> columns = joinDense(nest, space, order.segments);
+  nest.setBatchAxes(rows.size());
+  nest.setSegmentAxes(columns.size());
+  rows.append(joinDense(nest, space, order.rows));
+  columns.append(joinDense(nest, space, order.columns));
+  if (columns.empty())
+    columns.push_back(rows.empty() ? Axis{1, kNoLoop} : rows.pop_back_val());
+  setAxes(nest, rows, columns);
 }
 
 } // namespace nf

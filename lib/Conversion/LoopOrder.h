@@ -17,6 +17,17 @@ struct LoopOrder {
   }
 };
 
+/// Loops that run as one axis. With none, the size is 1 and `fastest` is kNoLoop.
+struct JoinedLoops {
+  Size size;
+  int64_t fastest;
+};
+/// Whether, for every op of `nest`, a step along `slow` is a whole run of `fast`.
+bool stepsAsOne(kernel::NestOp nest, const JoinedLoops &slow, const JoinedLoops &fast);
+/// Gives `nest` these axes, in place of the loops that its strides were written for.
+void setAxes(kernel::NestOp nest, llvm::ArrayRef<JoinedLoops> rows,
+             llvm::ArrayRef<JoinedLoops> columns);
+
 /// Gives `nest` the loops of `space`, which its strides were written for, and joins the neighbours
 /// that every op steps through as one. With no columns, the fastest axis becomes them.
 void setLoops(kernel::NestOp nest, llvm::ArrayRef<Size> space, const LoopOrder &order);

@@ -6,21 +6,10 @@
 #include "normfuse/Dialect/NF/Transforms/Formula.h"
 #include "normfuse/Support/Layout.h"
 
-#include "mlir/Dialect/Arith/IR/Arith.h"
-
 using namespace mlir;
 
 namespace nf {
 namespace {
-
-/// By axis of a member's value; a reduction has lost some of its loops.
-SmallVector<int64_t> loopsOfResult(Value value) {
-  SmallVector<int64_t> loops(loopsOf(value.getDefiningOp()));
-  for (auto [loop, size] : llvm::zip_equal(loops, shapeOf(value)))
-    if (size == 1)
-      loop = kNoLoop;
-  return loops;
-}
 
 using Loops = SmallVector<int64_t>;
 
@@ -33,7 +22,10 @@ class NestEmitter {
 public:
   NestEmitter(FusedOp region, kernel::LaunchOp launch, MemoryMap &memory)
       : region_(region), launch_(launch), memory_(memory),
-        builder_(OpBuilder::atBlockEnd(launch.getBody())), elements_(builder_, region, memory) {}
+        builder_(OpBuilder::atBlockEnd(launch.getBody())),
+        elements_(builder_,
+                  {region.getSpace(), region.getColumns(), region.getInputs(), region.getLoc()},
+                  memory) {}
 
   void run() {
     nest_ = kernel::NestOp::create(builder_, region_.getLoc(), Shape(), Shape(), nullptr);
@@ -47,7 +39,7 @@ public:
         continue;
       }
       ReduceOp reduction = unfinished(result);
-      (void)(reduction ? elements_.inputOf(reduction) : elementOf(result));
+      (void)(reduction ? elements_.inputOf(reduction) : elements_.member(yielded(result)));
       unplaced.push_back(result);
     }
     chooseOrder();
@@ -55,7 +47,7 @@ public:
       if (ReduceOp reduction = unfinished(result)) {
         leavePartial(result, reduction);
       } else {
-        allocate(result, 1);
+        place(result, 1);
         store(result);
       }
     }
@@ -78,7 +70,6 @@ private:
     return region_.getBody()->getTerminator()->getOperand(result.getResultNumber());
   }
   Index indexOf(OpResult result) { return indexAlong(loopsOfResult(yielded(result))); }
-  Value elementOf(OpResult result) { return elements_.emit(yielded(result), indexOf(result)); }
 
   Loops reducedRows(ReduceOp op) { return without(reducedLoops(op), region_.getColumns()); }
 
@@ -87,24 +78,12 @@ private:
     return op && (region_.getSplit() || !reducedRows(op).empty()) ? op : ReduceOp();
   }
 
-  /// Dense in the order of the loops, unless a reshape needs it row-major.
-  Memory &allocate(OpResult result, const Size &copies) {
-    ArrayRef<Size> shape = shapeOf(result);
-    std::vector<int> order = Layout::rowMajor(static_cast<int>(shape.size())).order;
-    if (llvm::none_of(result.getUsers(), llvm::IsaPred<ReshapeOp>)) {
-      Loops loops = loopsOfResult(yielded(result)), nested = order_.all();
-      auto depth = [&](int axis) { return std::pair(llvm::find(nested, loops[axis]), axis); };
-      llvm::sort(order, [&](int a, int b) { return depth(a) < depth(b); });
-    }
-    OpBuilder outside(launch_);
-    Value buffer = kernel::AllocOp::create(outside, yielded(result).getLoc(),
-                                           bufferTypeOf(typeOf(result)), copies * product(shape));
-    std::vector<Size> strides = Layout::dense(order).stridesFor(shape);
-    return memory_[result] = {buffer, Shape(strides.begin(), strides.end())};
+  Memory &place(OpResult result, const Size &copies) {
+    return memory_[result] = allocate(launch_, result, yielded(result), order_.all(), copies);
   }
 
   Memory &allocatePartial(OpResult result, ReduceKind kind, const Size &count) {
-    Memory &memory = allocate(result, count * kernel::numbersPerPartial(kind));
+    Memory &memory = place(result, count * kernel::numbersPerPartial(kind));
     memory.partial = {kind, count, product(shapeOf(result))};
     return memory;
   }
@@ -152,15 +131,7 @@ private:
                             at.offset, at.strides);
   }
 
-  void store(OpResult result) {
-    Location location = yielded(result).getLoc();
-    Value element = elementOf(result);
-    if (typeOf(result).isMask())
-      element = arith::ExtUIOp::create(builder_, location, builder_.getI8Type(), element);
-    const Memory &memory = memory_.at(result);
-    LinearForm at = elements_.positionIn(memory, indexOf(result));
-    kernel::StoreOp::create(builder_, location, element, memory.buffer, at.offset, at.strides);
-  }
+  void store(OpResult result) { elements_.store(yielded(result), memory_.at(result)); }
 
   FusedOp region_;
   kernel::LaunchOp launch_;
@@ -179,6 +150,22 @@ kernel::BufferType bufferTypeOf(TensorType type) {
   bool isByte = byteWidth(dtypeOf(type.getElementType())) == 1;
   return kernel::BufferType::get(context,
                                  isByte ? IntegerType::get(context, 8) : type.getElementType());
+}
+
+Memory allocate(kernel::LaunchOp launch, Value result, Value member, ArrayRef<int64_t> loops,
+                const Size &copies) {
+  ArrayRef<Size> shape = shapeOf(result);
+  std::vector<int> order = Layout::rowMajor(static_cast<int>(shape.size())).order;
+  if (llvm::none_of(result.getUsers(), llvm::IsaPred<ReshapeOp>)) {
+    Loops own = loopsOfResult(member);
+    auto depth = [&](int axis) { return std::pair(llvm::find(loops, own[axis]), axis); };
+    llvm::sort(order, [&](int a, int b) { return depth(a) < depth(b); });
+  }
+  OpBuilder outside(launch);
+  Value buffer = kernel::AllocOp::create(outside, member.getLoc(), bufferTypeOf(typeOf(result)),
+                                         copies * product(shape));
+  std::vector<Size> strides = Layout::dense(order).stridesFor(shape);
+  return {buffer, Shape(strides.begin(), strides.end())};
 }
 
 void emitNest(FusedOp region, kernel::LaunchOp launch, MemoryMap &memory) {

@@ -2,6 +2,7 @@
 
 #include "Broadcast.h"
 #include "Limits.h"
+#include "MatrixProduct.h"
 
 #include "llvm/ADT/StringSwitch.h"
 
@@ -136,8 +137,7 @@ struct Operation {
 
   Result<Value> arithmetic() const {
     if (word == "@")
-      return emitter.notSupported(position, "the matrix product '@'",
-                                  "for a small one, write sum(a[:, :, None] * b, 1)");
+      return matrixProduct(emitter, position, lhs, rhs);
     if (lhs.value.is<Tuple>() || rhs.value.is<Tuple>())
       return onTuples();
     if (word == "&" || word == "|" || word == "^")

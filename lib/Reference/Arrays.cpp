@@ -105,6 +105,18 @@ Array reduce(ReduceKind kind, const Array &input, Integers axes) {
   return result;
 }
 
+Array dot(const Array &lhs, const Array &rhs, Integers shape, Integers axes) {
+  std::vector<int64_t> domain = shape.vec();
+  for (int64_t axis : axes)
+    domain[axis] = lhs.shape[axis];
+  Cursor left = cursorInto(lhs.shape, domain), right = cursorInto(rhs.shape, domain),
+         result = cursorInto(shape, domain);
+  std::vector<long double> sums(countOf(shape));
+  for (int64_t remaining = countOf(domain); remaining > 0; --remaining)
+    sums[result.next()] += lhs.values[left.next()] * rhs.values[right.next()];
+  return {shape.vec(), {sums.begin(), sums.end()}};
+}
+
 Array broadcast(const Array &input, Integers shape) {
   return gather(input, cursorInto(input.shape, shape));
 }

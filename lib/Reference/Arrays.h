@@ -14,6 +14,8 @@ using Integers = llvm::ArrayRef<int64_t>;
 Array map(const ScalarFunction &function, llvm::ArrayRef<const Array *> operands);
 /// A sum, maximum or minimum. The axes are kept, with size 1.
 Array reduce(ReduceKind kind, const Array &input, Integers axes);
+/// The sum of `lhs * rhs`, as reduce() gives it, with no tensor of all the terms.
+Array dot(const Array &lhs, const Array &rhs, Integers shape, Integers axes);
 
 int64_t countOf(Integers shape);
 Array filled(Integers shape, double value);

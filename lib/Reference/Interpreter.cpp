@@ -176,6 +176,7 @@ private:
         .Case([&](ConstantOp op) { return scalar(op.getValueAttr().getValueAsDouble()); })
         .Case([&](SizeOp op) { return size(op); })
         .Case([&](ReduceOp op) { return reduced(op); })
+        .Case([&](DotOp op) { return dot(at(op.getLhs()), at(op.getRhs()), shape, op.getAxes()); })
         .Case([&](BroadcastOp op) { return broadcast(at(op.getInput()), shape); })
         .Case([&](ReshapeOp op) { return Array{shape, at(op.getInput()).values}; })
         .Case([&](TransposeOp op) { return transpose(at(op.getInput()), op.getAxes()); })

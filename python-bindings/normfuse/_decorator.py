@@ -23,23 +23,36 @@ Definition = ast.FunctionDef | ast.AsyncFunctionDef
 
 @overload
 def kernel(
-    function: Callable[..., Any], /, *, device: str | None = None, gradient: Kernel | None = None
+    function: Callable[..., Any],
+    /,
+    *,
+    device: str | None = None,
+    gradient: Kernel | None = None,
+    precision: str = "f32",
 ) -> Kernel: ...
 @overload
 def kernel(
-    *, device: str | None = None, gradient: Kernel | None = None
+    *, device: str | None = None, gradient: Kernel | None = None, precision: str = "f32"
 ) -> Callable[[Callable[..., Any]], Kernel]: ...
 def kernel(
-    function: Any = None, /, *, device: str | None = None, gradient: Kernel | None = None
+    function: Any = None,
+    /,
+    *,
+    device: str | None = None,
+    gradient: Kernel | None = None,
+    precision: str = "f32",
 ) -> Any:
     """Compiles a `def` from its source text; Python never runs it.
 
     Size names are not Python variables, so quote the annotations, or start the file with
     `from __future__ import annotations`. The body may use earlier kernels and numeric constants.
     `gradient` is a decorated kernel that replaces the derived gradient, as `@custom_gradient` does.
+    `device` and `precision` are as in `parse`.
     """
     if function is None:
-        return lambda function: kernel(function, device=device, gradient=gradient)
+        return lambda function: kernel(
+            function, device=device, gradient=gradient, precision=precision
+        )
     if not isinstance(function, FunctionType) or function.__name__ == "<lambda>":
         raise Error(f"nf.kernel must stand directly above a def, not {function!r}")
     try:
@@ -64,7 +77,7 @@ def kernel(
         decorator_lines -= 1
     text = own + "".join(indent + line for name in used for line in used[name])
     where = function.__code__.co_filename, first_line + decorator_lines
-    made: Kernel = getattr(Module(Source(text.encode(), *where, device)), name)
+    made: Kernel = getattr(Module(Source(text.encode(), *where, device, precision=precision)), name)
     own_lines = [line.removeprefix(indent) for line in own.splitlines(keepends=True)]
     vars(made).update({_DEFINITIONS: used | {name: own_lines}, "__module__": function.__module__})
     return made

@@ -27,6 +27,7 @@ class Source:
     first_line: int = 1
     device: str | None = None
     schedule: Mapping[str, int] = field(default_factory=dict)
+    precision: str = "f32"
 
 
 class Kernel(_core.Kernel):
@@ -84,9 +85,13 @@ class Module:
             device = str(source.device)  # It may be a torch.device.
             _core.require_device_name(device)
             source = replace(source, device=device)
+        if source.precision not in ("f32", "tf32"):
+            raise Error(f'precision must be "f32" or "tf32", not {source.precision!r}')
         compiled = _core.Module.parse(source.text, os.fsencode(source.filename), source.first_line)
         if source.schedule:
             compiled = compiled.tuned(dict(source.schedule))
+        if source.precision == "tf32":
+            compiled = compiled.with_tf32()
         self.__source, self.__compiled = source, compiled
         for name, docstring in compiled.docstrings().items():
             vars(self)[name] = Kernel(compiled, name, docstring, source)
@@ -127,16 +132,18 @@ def parse(
     *,
     filename: str = "<string>",
     schedule: Mapping[str, int] | None = None,
+    precision: str = "f32",
 ) -> Module:
     """Parses and checks a source.
 
     `device` is "cpu", "cuda", "cuda:N" or "sim"; left out, each call follows its tensors.
     `schedule` overrides choices of the schedule, by the names in the target's manual page.
+    With `precision="tf32"`, a GPU's f32 products round their operands to 11 bits, for tensor cores.
     """
     if not isinstance(text, str):
         raise Error(f"text must be a str, not {type(text).__name__}")
     encoded = text.encode(errors="surrogatepass")
-    return Module(Source(encoded, filename, device=device, schedule=_checked(schedule)))
+    return Module(Source(encoded, filename, 1, device, _checked(schedule), precision))
 
 
 def load(
@@ -144,6 +151,7 @@ def load(
     device: str | None = None,
     *,
     schedule: Mapping[str, int] | None = None,
+    precision: str = "f32",
 ) -> Module:
     """As `parse`, for a file."""
     if not isinstance(path, str | bytes | os.PathLike):
@@ -156,4 +164,4 @@ def load(
         raise Error(f"cannot read {name}: {getattr(error, 'strerror', error)}") from None
     if len(text) > _MAX_SOURCE_BYTES:
         raise Error(f"cannot read {name}: it has more than {_MAX_SOURCE_BYTES} bytes")
-    return Module(Source(text, name, device=device, schedule=_checked(schedule)))
+    return Module(Source(text, name, 1, device, _checked(schedule), precision))

@@ -221,6 +221,19 @@ SHAPES = [
     "x * len(x) + x.ndim + x.shape[-1] + len(x.shape)",
 ]
 
+PRODUCTS = [
+    "x @ u.T, u @ x.T, x.T @ y, t @ u.T",
+    "x @ w, c @ x, w @ b, t @ w, u[:, 0] @ t",
+    "t @ transpose(t, (0, 2, 1)), x[:, None] @ transpose(t, (0, 2, 1)), u.T @ t",
+    "c[:, None] @ w[None], t[:, None] @ transpose(t, (0, 2, 1)), m @ u.T",
+    "relu(x @ u.T + u[:, 0]) @ u + y, (x @ u.T) > a",
+    "silu(rms_norm(x, w) @ u.T) * (rms_norm(x, w) @ (u * b).T)",
+    "layer_norm(x @ u.T @ u + y, w, b), softmax(x @ y.T, -1) @ p, layer_norm(t) @ u.T",
+    "x[::-1, 1::2] @ u[1:, :3].T, concat((x, y), -1) @ concat((u, -u), -1).T",
+    "reshape(transpose(t, (1, 0, 2)), (H, -1)) @ reshape(x, -1), reshape(u.T @ u, (n, -1))",
+    "sum(x @ u.T, 0), x @ u.T * sum(x, -1, keepdims=True), max(x, -1), (x - mean(x, 0)) @ w",
+]
+
 STATEMENTS = [
     Formula("""
         h = g = x + y
@@ -288,4 +301,4 @@ STATEMENTS = [
     ),
 ]
 
-FORMULAS = [*map(Formula, ELEMENTWISE + REDUCTIONS + SHAPES), *STATEMENTS]
+FORMULAS = [*map(Formula, ELEMENTWISE + REDUCTIONS + SHAPES + PRODUCTS), *STATEMENTS]

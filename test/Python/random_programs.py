@@ -1,4 +1,4 @@
-"""Seeded programs that mix views, broadcasts and reductions over any axes, with their arguments."""
+"""Seeded programs that mix views, broadcasts, reductions and products, with their arguments."""
 
 import __future__
 
@@ -43,7 +43,7 @@ def listed(items):
 class Program:
     """`source` defines `f`, and `arguments` fit it."""
 
-    def __init__(self, seed, most_elements=MOST_ELEMENTS):
+    def __init__(self, seed, most_elements=MOST_ELEMENTS, with_products=False):
         self.random = random.Random(seed)
         self.numbers = np.random.default_rng(seed)
         self.lines, self.parameters, self.arguments = [], [], {}
@@ -51,6 +51,8 @@ class Program:
         self.variables = [self.parameter(self.named)]
         steps = (self.unary, self.combine, self.weigh, self.weigh, self.normalise, self.normalise)
         steps += (self.group, self.group, self.reduce, self.transpose, self.merge, self.rotate)
+        if with_products:
+            steps += (self.project, self.dense, self.gate, self.attend, self.from_left) * 2
         for _ in range(self.random.randint(2, 6)):
             recent = self.random.random() < 0.85
             x = self.variables[-1] if recent else self.random.choice(self.variables)
@@ -67,6 +69,9 @@ class Program:
         exec(compile(self.source, "<f>", "exec", __future__.annotations.compiler_flag), scope)
         results = scope["f"](**arguments)
         return results if isinstance(results, tuple) else (results,)
+
+    def most_values(self):
+        return max(math.prod(axis.size for axis in v.axes) for v in self.variables)
 
     def draw_axes(self, most_elements):
         while True:
@@ -182,3 +187,48 @@ class Program:
             )
         halves = f"-{x.name}[{before}{half}:], {x.name}[{before}:{half}]"
         return self.assign(f"concat(({halves}), {at})", x.axes)
+
+    def weight_for(self, axis, columns):
+        """The text of a matrix that keeps values near 1; None if `axis` has no name."""
+        if axis not in self.named:
+            return None
+        if self.random.random() < 0.5:
+            return f"({self.parameter([axis, columns]).name} * {axis.size**-0.5})"
+        return f"({self.parameter([columns, axis]).name} * {axis.size**-0.5}).T"
+
+    def project(self, x):
+        columns = self.random.choice(self.named)
+        if x.axes[-1] not in self.named:
+            return self.attend(x)
+        if self.random.random() < 0.2:
+            return self.assign(f"tanh({x.name} @ {self.parameter(x.axes[-1:]).name})", x.axes[:-1])
+        w = self.weight_for(x.axes[-1], columns)
+        return self.assign(f"{x.name} @ {w}", (*x.axes[:-1], columns))
+
+    def dense(self, x):
+        y = self.project(x)
+        y = self.weigh(y) if y.axes else y
+        activation = self.random.choice(["relu({})", "relu({})", "gelu({})", "leaky_relu({})"])
+        return self.assign(activation.format(y.name + " + 0.01"), y.axes)
+
+    def gate(self, x):
+        columns = self.random.choice(self.named)
+        if x.axes[-1] not in self.named:
+            return self.from_left(x)
+        a, b = (self.weight_for(x.axes[-1], columns) for _ in range(2))
+        return self.assign(f"silu({x.name} @ {a}) * ({x.name} @ {b})", (*x.axes[:-1], columns))
+
+    def from_left(self, x):
+        if len(x.axes) < 2 or x.axes[-2] not in self.named:
+            return self.unary(x)
+        rows = self.random.choice(self.named)
+        w = self.weight_for(x.axes[-2], rows)
+        return self.assign(f"{w}.T @ {x.name}", (*x.axes[:-2], rows, x.axes[-1]))
+
+    def attend(self, x):
+        if len(x.axes) < 2:
+            return self.unary(x)
+        order = [*range(len(x.axes) - 2), -1, -2]
+        flipped = f"transpose({x.name}, {listed(order)})"
+        scores = f"tanh({x.name} @ {flipped} / {x.axes[-1].size})"
+        return self.assign(f"{scores} @ {x.name} / {x.axes[-2].size}", x.axes)

@@ -117,7 +117,7 @@ def test_sizes_follow_from_arithmetic_in_annotations():
         ("max(x, 0)", (0, 4), r"'max' has no value over an empty axis of \[0, 4\]"),
         ("x * (D // N)", (0, 4), "division by zero"),
         ("x[:, D - 3 :]", (1, 2), "the index D - 3 is -1, and must not be negative"),
-        ("x @ x.T", (2, 2), ":2:11: error: the matrix product '@' is not supported yet"),
+        ("x[:, 1:] @ x.T[2:]", (2, 5), r":2:18: error: cannot multiply \[2, 4\] by \[3, 2\]"),
     ],
 )
 def test_what_depends_on_the_sizes_is_refused_at_the_call(expression, shape, message):

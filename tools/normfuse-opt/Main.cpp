@@ -40,6 +40,7 @@ int main(int argc, char **argv) {
   registerPass([] { return nf::createSpecializeSizesPass(); });
   registerPass([] { return nf::createRefineAxesPass(); });
   registerPass(nf::createSeparatePartsPass);
+  registerPass([] { return nf::createPlanProductsPass(); });
   registerPass([] { return nf::createPlanReductionsPass(); });
   registerPass([] { return nf::createHoistPass(); });
   registerPass([] { return nf::createFusePass(); });

@@ -121,7 +121,7 @@ std::vector<Target> Command::targets() const {
 }
 
 BuildOptions Command::buildOptions(Target target, bool backward) const {
-  return {{target, target == Target::CPU ? cpu_.getValue() : "", schedule_},
+  return {{target, target == Target::CPU ? cpu_.getValue() : "", schedule_, precision_},
           backward,
           {differentiable_.begin(), differentiable_.end()}};
 }

@@ -66,8 +66,6 @@ private:
   Misuse parseSchedule();
   Misuse chooseDevice();
 
-  enum class Precision : uint8_t { F32, TF32 };
-
   cl::list<std::string> operands_;
   cl::opt<std::string> deviceName_{"device", own_, cl::value_desc("name"),
                                    cl::desc("cpu (the default), cuda, cuda:N, or sim for the PTX "

@@ -9,7 +9,9 @@ Result<Kernel> makeKernel(const Module &module, const CallText &call, const Devi
                           const BuildOptions &options) {
   NF_ASSIGN(info, device.info());
   if (options.target.target == info.target)
-    return module.tuned(options.target.schedule, options.target.cpu).kernel(call.function, device);
+    return module.tuned(options.target.schedule, options.target.cpu)
+        .withPrecision(options.target.precision)
+        .kernel(call.function, device);
   NF_ASSIGN(types, typesOf(module, call));
   Bundle bundle;
   NF_TRY(module.addToBundle(bundle, call.function, types, options));

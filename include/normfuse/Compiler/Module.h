@@ -27,6 +27,8 @@ public:
   /// A module of the same source, sharing no code, whose kernels have these overrides. See
   /// TargetOptions.
   Module tuned(SymbolValues schedule, std::string cpu = "") const;
+  /// Likewise, with this precision for its f32 products.
+  Module withPrecision(Precision precision) const;
 
   const Source &source() const;
   Result<std::shared_ptr<Function>> function(std::string_view name) const;

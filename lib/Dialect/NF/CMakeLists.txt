@@ -18,11 +18,14 @@ nf_add_library(NFTransforms MLIR
     Transforms/Fusion/Groups.cpp
     Transforms/Fusion/Members.cpp
     Transforms/Fusion/Nest.cpp
+    Transforms/Fusion/Outliner.cpp
     Transforms/Fusion/Placement.cpp
+    Transforms/Fusion/Product.cpp
     Transforms/Fusion/Reshapes.cpp
     Transforms/Fusion/States.cpp
     Transforms/Hoist.cpp
     Transforms/Indexing.cpp
+    Transforms/PlanProducts.cpp
     Transforms/PlanReductions.cpp
     Transforms/RefineAxes.cpp
     Transforms/SeparateParts.cpp

@@ -22,7 +22,8 @@ static Port readPort(DictionaryAttr attributes, Type type, Port::Role role, unsi
   port.label = label ? label.str() : "v" + std::to_string(position);
   port.isScalar = attributes.contains("nf.scalar");
   port.isState = attributes.contains("nf.state");
-  port.isBits = attributes.contains("nf.bits");
+  if (auto bits = attributes.getAs<SizesAttr>("nf.bits"))
+    port.bits = Shape(bits.getValue());
   if (auto offset = attributes.getAs<SizeAttr>("nf.offset"))
     port.offset = offset.getValue();
   if (auto into = attributes.getAs<IntegerAttr>("nf.into"))
@@ -70,8 +71,8 @@ DictionaryAttr Port::attributes(MLIRContext *context) const {
     list.set("nf.scalar", builder.getUnitAttr());
   if (isState)
     list.set("nf.state", builder.getUnitAttr());
-  if (isBits)
-    list.set("nf.bits", builder.getUnitAttr());
+  if (bits)
+    list.set("nf.bits", SizesAttr::get(context, *bits));
   if (offset != 0)
     list.set("nf.offset", SizeAttr::get(context, offset));
   if (into)

@@ -50,6 +50,9 @@ Axes AxisOrder::of(Value value) const {
 }
 
 AxisOrder::Entry AxisOrder::derive(Operation *op) const {
+  if (isa<DotOp>(op))
+    return {longAxes(shapeOf(op->getResult(0))),
+            weightOf(rankOf(op->getResult(0)), /*isParameter=*/false)};
   Entry leader;
   for (Value operand : op->getOperands())
     if (Entry entry = entries_.lookup(operand); entry.weight > leader.weight)

@@ -58,7 +58,7 @@ void replaceKeepingName(RewriterBase &rewriter, Operation *op, const Expr &value
 bool isPrimitive(Operation *op) {
   return !op->hasTrait<trait::Composite>() &&
          (op->hasTrait<trait::Elementwise>() || op->hasTrait<trait::View>() ||
-          isa<ConstantOp, SizeOp, ReduceOp, InsertOp>(op));
+          isa<ConstantOp, SizeOp, ReduceOp, DotOp, InsertOp>(op));
 }
 
 Size countAlong(ArrayRef<Size> shape, ArrayRef<int64_t> axes) {
@@ -79,7 +79,7 @@ DenseMap<Value, size_t> ranksAhead(func::FuncOp function, bool crossesReductions
     for (Value result : op.getResults()) {
       size_t rank = std::max(ranks.lookup(result), rankOf(result));
       ranks[result] = rank;
-      if (crossesReductions || !isa<ReduceOp>(op))
+      if (!isa<DotOp>(op) && (crossesReductions || !isa<ReduceOp>(op)))
         for (Value operand : op.getOperands())
           ranks[operand] = std::max(ranks.lookup(operand), rank);
     }
@@ -110,6 +110,30 @@ DenseSet<Value> backwardValues(func::FuncOp function) {
     if (llvm::any_of(op.getOperands(), [&](Value operand) { return values.contains(operand); }))
       values.insert_range(op.getResults());
   return values;
+}
+
+DenseSet<Value> valuesAfterProducts(func::FuncOp function) {
+  DenseSet<Value> values, afterReductions;
+  for (Operation &op : function.front()) {
+    auto follows = [&](Value operand) {
+      return values.contains(operand) &&
+             (isa<ReshapeOp>(op) || rankOf(operand) == rankOf(op.getResult(0)));
+    };
+    auto waits = [&](Value operand) {
+      return afterReductions.contains(operand) || (isa<ReduceOp>(op) && values.contains(operand));
+    };
+    bool isMap = op.hasTrait<trait::Elementwise>() || op.hasTrait<trait::View>();
+    if (!isa<DotOp>(op) && llvm::any_of(op.getOperands(), waits))
+      afterReductions.insert_range(op.getResults());
+    else if (isa<DotOp>(op) || (isMap && llvm::any_of(op.getOperands(), follows)))
+      values.insert(op.getResult(0));
+  }
+  return values;
+}
+
+bool canShareKernel(DotOp a, DotOp b) {
+  return a != b && (a.getLhs() == b.getLhs() || a.getRhs() == b.getRhs()) &&
+         a.getAxes() == b.getAxes() && a->getOperandTypes() == b->getOperandTypes();
 }
 
 DenseSet<Value> valuesBehind(ValueRange roots) {

@@ -55,6 +55,9 @@ public:
       if (!isa<ReshapeOp>(op))
         for (OpOperand &operand : op.getOpOperands())
           link(operand);
+      if (auto dot = dyn_cast<DotOp>(op))
+        for (int64_t axis : dot.getAxes())
+          classes_.join(idOf(dot.getLhs(), axis), idOf(dot.getRhs(), axis));
     }
     for (unsigned axis : std::exchange(uncuttable_, {}))
       uncuttable_.insert(classes_.findLeader(axis));
@@ -248,6 +251,8 @@ private:
     Operation *made = builder_.clone(*op, operands);
     if (auto reduce = dyn_cast<ReduceOp>(made))
       reduce.setAxes(axesIn(reduce.getAxes(), counts));
+    if (auto dot = dyn_cast<DotOp>(made))
+      dot.setAxes(axesIn(dot.getAxes(), counts));
     if (auto insert = dyn_cast<InsertOp>(made))
       insert.setStarts(repeated(insert.getStarts(), counts));
     if (auto slice = dyn_cast<SliceOp>(made)) {

@@ -84,7 +84,8 @@ bool isSwept(Value value) {
     return isa<ReduceOp, func::ReturnOp>(user) ||
            (isa<ReshapeOp>(user) && llvm::any_of(user->getUsers(), llvm::IsaPred<func::ReturnOp>));
   };
-  return (op && op->hasTrait<trait::Elementwise>()) || llvm::any_of(value.getUsers(), ends);
+  return (op && (op->hasTrait<trait::Elementwise>() || isa<DotOp>(op))) ||
+         llvm::any_of(value.getUsers(), ends);
 }
 
 /// Nothing unless the family is cut evenly, and some loop runs over several parts.
@@ -116,6 +117,9 @@ std::optional<Family> findFamily(func::FuncOp function) {
   SmallVector<Axis> cuts;
   for (Operation &op : function.front().without_terminator()) {
     Value result = op.getResult(0);
+    if (auto dot = dyn_cast<DotOp>(op))
+      for (int64_t axis : dot.getAxes())
+        classes.unionSets({dot.getLhs(), axis}, {dot.getRhs(), axis});
     for (OpOperand &operand : op.getOpOperands()) {
       for (int64_t axis : llvm::seq(std::ssize(shapeOf(result)))) {
         if (std::optional<int64_t> behind = axisBehind(operand, axis))
@@ -206,6 +210,9 @@ private:
     auto reduce = dyn_cast<ReduceOp>(op);
     if (reduce && family_.axes.contains(reduce.getInput()))
       return reduce.getInputMutable().assign(combined(reduce));
+    auto dot = dyn_cast<DotOp>(op);
+    if (dot && llvm::is_contained(dot.getAxes(), family_.axes.lookup_or(dot.getLhs(), -1)))
+      return dot.replaceAllUsesWith(summed(dot));
     if (isa<ReshapeOp>(op) && parts_.contains(op->getOperand(0)))
       reshapedFrom_[result] = op->getOperand(0);
     for (OpOperand &operand : op->getOpOperands())
@@ -221,6 +228,16 @@ private:
                                               : all.make<MinimumOp>(all.value(), next);
     }
     return all;
+  }
+
+  Value summed(DotOp op) {
+    std::optional<Expr> total;
+    for (int64_t part : llvm::seq(countOf(op.getLhs()))) {
+      Value lhs = partOf(op.getLhs(), part), rhs = partOf(op.getRhs(), part);
+      Expr term = expr(op).make<DotOp>(op.getType(), lhs, rhs, op.getAxesAttr());
+      total = total ? *total + term : term;
+    }
+    return total.value_or(expr(op));
   }
 
   Value buildPart(Operation *op, int64_t part) {

@@ -20,7 +20,7 @@ struct Port {
   std::optional<int> into;
   bool isState = false;
   Size offset;
-  bool isBits = false;
+  std::optional<Shape> bits;
 
   /// Missing attributes get their defaults, so that hand-written IR can leave them out.
   static Port ofArgument(mlir::func::FuncOp function, unsigned position);
@@ -30,6 +30,9 @@ struct Port {
   std::string name() const;
   mlir::DictionaryAttr attributes(mlir::MLIRContext *context) const;
 };
+
+/// How far apart the rows of a mask lie that is stored in bits.
+inline Size pitchInBits(const Size &width) { return kBitsInWord * ceilDiv(width, kBitsInWord); }
 
 /// Replaces the results of `function`, with their types and attributes.
 void setResults(mlir::func::FuncOp function, mlir::ValueRange values, llvm::ArrayRef<Port> ports);

@@ -79,12 +79,17 @@ Size countAlong(llvm::ArrayRef<Size> shape, llvm::ArrayRef<int64_t> axes);
 llvm::SmallVector<int64_t> longAxes(llvm::ArrayRef<Size> shape);
 inline size_t rankOf(mlir::Value value) { return longAxes(shapeOf(value)).size(); }
 /// By value: the highest rankOf() among the values that are computed from it, itself included.
+/// A product ends the search.
 llvm::DenseMap<mlir::Value, size_t> ranksAhead(mlir::func::FuncOp function, bool crossesReductions);
 /// `n`, if `value` is `x - sum(x) / n` with the sum over `axes`.
 std::optional<Size> divisorOfCentred(mlir::Value value, llvm::ArrayRef<int64_t> axes);
 
 /// The values computed from a cotangent, with the cotangents themselves.
 llvm::DenseSet<mlir::Value> backwardValues(mlir::func::FuncOp function);
+/// The products, and the values of their size that a map computes from them.
+llvm::DenseSet<mlir::Value> valuesAfterProducts(mlir::func::FuncOp function);
+/// Whether two products have one operand in common, and the same loops.
+bool canShareKernel(DotOp a, DotOp b);
 /// `roots` and every value that they are computed from.
 llvm::DenseSet<mlir::Value> valuesBehind(mlir::ValueRange roots);
 /// Folds, merges equal ops and drops unused ones. No value changes by a bit.

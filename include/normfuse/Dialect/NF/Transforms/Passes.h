@@ -1,6 +1,7 @@
 // The passes that rewrite a formula. Each runs on a func.func.
 #pragma once
 
+#include "normfuse/Support/PrologueCosts.h"
 #include "normfuse/Support/SizeFacts.h"
 
 #include <memory>
@@ -35,6 +36,9 @@ struct RowLimits {
 std::unique_ptr<mlir::Pass> createRefineAxesPass(SizeFacts *facts = nullptr);
 /// `nf-separate-parts`: handles the equal parts of a sliced axis side by side.
 std::unique_ptr<mlir::Pass> createSeparatePartsPass();
+/// `nf-plan-products`: chooses which operands of products are stored first.
+std::unique_ptr<mlir::Pass> createPlanProductsPass(SizeFacts *facts = nullptr,
+                                                   PrologueCosts costs = {});
 /// `nf-plan-reductions`: fits each reduction to the layout of its input.
 std::unique_ptr<mlir::Pass> createPlanReductionsPass(SizeFacts *facts = nullptr,
                                                      RowLimits limits = {});

@@ -2,6 +2,8 @@
 // then the groups that read what it reads, which saves a read.
 #include "Groups.h"
 
+#include "Product.h"
+
 #include "normfuse/Dialect/NF/Transforms/Formula.h"
 
 #include <list>
@@ -25,9 +27,20 @@ public:
   std::vector<Group> run() {
     for (Member &member : members_) {
       start(member);
-      joinProducers(member);
-      joinSiblings(member);
+      if (member.dot())
+        dots_.push_back(&member);
     }
+    // A sum that can ride in a product waits for that product to take shape, and its users too.
+    SetVector<Member *> later;
+    for (Member &member : members_) {
+      auto isLater = [&](const Read &read) { return later.contains(read.producer); };
+      if (!carriersOf(member).empty() || llvm::any_of(member.reads, isLater))
+        later.insert(&member);
+      else
+        place(member);
+    }
+    for (Member *member : later)
+      place(*member);
     remarkOnMisses();
     finishPartialResults();
     return inLaunchOrder();
@@ -42,6 +55,21 @@ private:
   void start(Member &member) {
     groupOf_[&member] =
         &groups_.emplace_back(Group{{&member}, std::get<Nest>(planNest(&member, facts_))});
+  }
+
+  void place(Member &member) {
+    if (llvm::any_of(carriersOf(member), [&](Member *dot) { return join(*dot, member).empty(); }))
+      return;
+    joinProducers(member);
+    joinSiblings(member);
+  }
+
+  /// The products that could take a reduction along while they read their operand.
+  SmallVector<Member *> carriersOf(Member &member) {
+    return llvm::filter_to_vector(dots_, [&](Member *dot) {
+      return mayRideIn(member, *dot) &&
+             std::holds_alternative<Nest>(planNest({&member, dot}, facts_));
+    });
   }
 
   SetVector<Group *> producersOf(const Group &group) const {
@@ -125,6 +153,9 @@ private:
     DenseSet<std::pair<Group *, Group *>> reported;
     for (const Miss &miss : misses_) {
       std::pair groups(groupOf_[miss.producer], groupOf_[miss.reader]);
+      // nf-plan-products has said why it stores an operand.
+      if (miss.reader->dot() && isa<HoistOp, DotOp>(miss.producer->op))
+        continue;
       if (groups.first != groups.second && reported.insert(groups).second)
         emitRemark(miss.producer->op->getLoc(), "not fused with its use, because ")
             << (isUnfinished(miss.producer) ? kUnfinished : miss.reason);
@@ -133,6 +164,8 @@ private:
 
   /// Whether `group` would add up each partial result of `sum` about once.
   static bool canFinish(const Group &group, const Member &sum) {
+    if (group.nest.product)
+      return false;
     Size count = product(group.nest.space());
     return count == product(shapeOf(sum.value())) ||
            count.constant().value_or(kFewElements + 1) <= kFewElements;
@@ -190,6 +223,7 @@ private:
   Members &members_;
   SizeFacts &facts_;
   std::list<Group> groups_;
+  SmallVector<Member *> dots_;
   DenseMap<const Member *, Group *> groupOf_;
   /// By tensor: a member of each group that lately read all of it.
   DenseMap<Value, SmallVector<Member *>> readers_;

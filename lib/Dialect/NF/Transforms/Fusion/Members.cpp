@@ -44,6 +44,7 @@ Members::Members(func::FuncOp function) {
   stored = placeStores(function, std::move(stored));
   AxisOrder order(function);
   DenseMap<Value, size_t> ahead = ranksAhead(function, /*crossesReductions=*/true);
+  DenseMap<Value, size_t> awaiting = ranksAhead(function, /*crossesReductions=*/false);
   DenseMap<Value, size_t> costs; // At least what trace() would find.
   for (Operation &op : function.front().without_terminator()) {
     if (op.getNumOperands() == 0 || isViewOfMemory(&op))
@@ -51,12 +52,15 @@ Members::Members(func::FuncOp function) {
     Member member{&op, members_.size(),
                   order.of(isa<ReduceOp>(op) ? op.getOperand(0) : op.getResult(0)),
                   stored.contains(&op)};
+    if (member.dot())
+      member.order = longAxes(member.domain());
+    member.isAwaited = member.reduction() && awaiting.lookup(member.value()) >= member.order.size();
     size_t cost = 1;
     for (Value operand : op.getOperands())
       cost += costs.lookup_or(operand, kReadCost);
     bool isFullSize = rankOf(member.value()) == ahead.lookup(member.value());
     size_t limit = isFullSize && hasSeveralUsers(&op) ? kMostToRepeat : kMostToInline;
-    bool isNeeded = member.mustBeStored || isa<ReduceOp, HoistOp>(op);
+    bool isNeeded = member.mustBeStored || isa<ReduceOp, DotOp, HoistOp>(op);
     if (isNeeded || cost > limit)
       cost = trace(member);
     if (isNeeded || cost > limit)
@@ -79,13 +83,22 @@ Member &Members::add(Member member) {
 }
 
 size_t Members::trace(Member &member) const {
-  SmallVector<int64_t> loops(member.domain().size(), kNoLoop);
-  SmallVector<int64_t> axes = longAxes(member.domain());
+  MutableArrayRef<OpOperand> operands = member.op->getOpOperands();
+  if (!member.dot())
+    return trace(member, operands);
+  size_t cost = trace(member, operands.front());
+  return cost + trace(member, operands.back());
+}
+
+size_t Members::trace(Member &member, MutableArrayRef<OpOperand> operands) const {
+  Shape domain = member.domain();
+  SmallVector<int64_t> loops(domain.size(), kNoLoop);
+  SmallVector<int64_t> axes = longAxes(member.dot() ? shapeOf(operands.front().get()) : domain);
   for (int64_t axis : axes)
     loops[axis] = axis;
 
   std::vector<std::pair<Value, Index>> work;
-  for (OpOperand &operand : member.op->getOpOperands())
+  for (OpOperand &operand : operands)
     work.emplace_back(operand.get(), indexOfOperand(operand, indexAlong(loops)));
   std::set<std::pair<Value, Index>, ElementOrder> seen;
   size_t cost = 1;
@@ -103,11 +116,12 @@ size_t Members::trace(Member &member) const {
       continue;
     }
 
-    Read &read = member.reads.emplace_back(Read{value});
+    Read &read = member.reads.emplace_back(
+        Read{.source = value, .operand = operands.front().getOperandNumber()});
     read.producer = byValue_.lookup(op && isViewOfMemory(op) ? op->getOperand(0) : value);
     for (auto [coordinate, size] : llvm::zip_equal(index, shapeOf(value))) {
       std::optional<int64_t> axis = loopOf(coordinate);
-      read.axes.push_back(axis && member.domain()[*axis] == size ? *axis : kNoLoop);
+      read.axes.push_back(axis && domain[*axis] == size ? *axis : kNoLoop);
     }
     Size everywhere;
     for (const Coordinate &coordinate : index)

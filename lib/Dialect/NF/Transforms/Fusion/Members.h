@@ -17,13 +17,16 @@ struct Read {
   Member *producer = nullptr; ///< Also behind a view of its memory.
   /// By axis of the source: the reader's axis that runs along it in step, or else kNoLoop.
   llvm::SmallVector<int64_t> axes;
-  /// Whether it takes another element for each of the reader's.
+  /// Whether it takes another element for each of the reader's, or of a product's operand.
   bool isFullSize = false;
   /// Whether the reader only has to come later, since it overwrites what the producer reads.
   bool isOnlyOrder = false;
+  /// Which of the reader's operands it is for.
+  unsigned operand = 0;
 };
 
-/// A reduction, a value that must be stored, or one that is hoisted or costly to recompute.
+/// A reduction, a product, a value that must be stored, or one that is hoisted or costly to
+/// recompute.
 struct Member {
   mlir::Operation *op;
   size_t position; ///< Producers come first.
@@ -33,11 +36,16 @@ struct Member {
   std::vector<Read> reads;
   /// The ops between the reads and `op`.
   llvm::SetVector<mlir::Operation *> cone;
+  /// Of a reduction: whether values as large as its input wait for it.
+  bool isAwaited = false;
 
   mlir::Value value() const { return op->getResult(0); }
   ReduceOp reduction() const { return llvm::dyn_cast<ReduceOp>(op); }
+  DotOp dot() const { return llvm::dyn_cast<DotOp>(op); }
   /// The shape that it loops over: for a reduction, that of the input.
-  llvm::ArrayRef<Size> domain() const { return shapeOf(reduction() ? op->getOperand(0) : value()); }
+  Shape domain() const {
+    return dot() ? dot().getDomain() : Shape(shapeOf(reduction() ? op->getOperand(0) : value()));
+  }
   /// Of the domain's long axes.
   llvm::SmallVector<int64_t> reducedAxes() const;
   /// Of a reduction. One that was not planned is a row if it takes the fastest axis.
@@ -58,6 +66,7 @@ private:
   Member &add(Member member);
   /// Follows the operands of `member` back to memory. Returns the cost of what lies between.
   size_t trace(Member &member) const;
+  size_t trace(Member &member, llvm::MutableArrayRef<mlir::OpOperand> operands) const;
 
   std::deque<Member> members_;
   llvm::DenseMap<mlir::Value, Member *> byValue_;

@@ -2,6 +2,8 @@
 // rows or its segments, and reduce in a way that the kernel dialect has.
 #include "Nest.h"
 
+#include "Product.h"
+
 #include "normfuse/Dialect/NF/Transforms/Formula.h"
 
 using namespace mlir;
@@ -9,11 +11,8 @@ using namespace mlir;
 namespace nf::fusion {
 namespace {
 
-// What one kernel can keep in registers and pass as arguments.
-constexpr size_t kMaxReductions = 24;
+constexpr KernelLimits kLimits{.ops = 768, .reductions = 24, .tensors = 64};
 constexpr size_t kMaxColumnSums = 12;
-constexpr size_t kMaxOps = 768;
-constexpr size_t kMaxTensors = 64;
 
 constexpr StringLiteral kOtherSizes = "they loop over different sizes";
 constexpr StringLiteral kOtherAxes = "they reduce over axes that do not nest";
@@ -24,21 +23,6 @@ Loops common(const Loops &a, const Loops &b) {
 
 Loops without(const Loops &a, const Loops &b) {
   return llvm::filter_to_vector(a, [&](int64_t loop) { return !llvm::is_contained(b, loop); });
-}
-
-bool isTooLarge(ArrayRef<Member *> members) {
-  DenseSet<Operation *> ops;
-  DenseSet<Value> tensors;
-  size_t reductions = 0;
-  for (Member *member : members) {
-    ops.insert_range(member->cone);
-    reductions += member->reduction() ? 1 : 0;
-    tensors.insert(member->value());
-    for (const Read &read : member->reads)
-      tensors.insert(read.source);
-  }
-  return members.size() > 1 &&
-         (ops.size() > kMaxOps || reductions > kMaxReductions || tensors.size() > kMaxTensors);
 }
 
 /// One member for each different choice of rows, with the longest rows first.
@@ -181,14 +165,10 @@ private:
       for (const Read &read : reader->reads) {
         if (!llvm::is_contained(members_, read.producer))
           continue;
-        if (read.isOnlyOrder)
-          return "a state must be read before it is overwritten";
-        if (read.source != read.producer->value())
-          return "a reshape between them merges axes";
+        if (StringRef reason = whyNotAtHand(nest_.placement, *reader, read); !reason.empty())
+          return reason;
         if (nest_.unfinished.contains(read.producer))
           return kUnfinished;
-        if (!nest_.placement.isInStep(*reader, read))
-          return "one needs the other's value at other positions";
       }
     }
     return {};
@@ -206,8 +186,33 @@ private:
 
 } // namespace
 
+bool isTooLarge(ArrayRef<Member *> members, const KernelLimits &limits) {
+  DenseSet<Operation *> ops;
+  DenseSet<Value> tensors;
+  size_t reductions = 0;
+  for (Member *member : members) {
+    ops.insert_range(member->cone);
+    reductions += member->reduction() ? 1 : 0;
+    tensors.insert(member->value());
+    for (const Read &read : member->reads)
+      tensors.insert(read.source);
+  }
+  return members.size() > 1 && (ops.size() > limits.ops || reductions > limits.reductions ||
+                                tensors.size() > limits.tensors);
+}
+
+StringRef whyNotAtHand(const Placement &placement, const Member &reader, const Read &read) {
+  if (read.isOnlyOrder)
+    return "a state must be read before it is overwritten";
+  if (read.source != read.producer->value())
+    return "a reshape between them merges axes";
+  return placement.isInStep(reader, read) ? "" : "one needs the other's value at other positions";
+}
+
 std::variant<Nest, StringRef> planNest(ArrayRef<Member *> members, SizeFacts &facts) {
-  if (isTooLarge(members))
+  if (llvm::any_of(members, std::mem_fn(&Member::dot)))
+    return planProduct(members, facts);
+  if (isTooLarge(members, kLimits))
     return "one kernel would be too large";
   StringRef firstReason;
   for (Member *anchor : anchorsOf(members)) {

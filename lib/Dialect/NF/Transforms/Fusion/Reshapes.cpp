@@ -16,12 +16,29 @@ ReshapeOp reshapeBehind(Value result, const Port &port) {
   return fits ? reshape : ReshapeOp();
 }
 
-Operation *storeResult(func::FuncOp function, OpOperand &returned) {
+/// A product or a hoisted value that is returned, and whose other users can read it from there.
+Operation *memberBehind(Value result, const Port &port) {
+  auto reshape = result.getDefiningOp<ReshapeOp>();
+  Operation *op = (reshape ? reshape.getInput() : result).getDefiningOp();
+  if (!isa_and_present<DotOp, HoistOp>(op) || port.into ||
+      !reshapeStrides(shapeOf(result), port.strides, shapeOf(op->getResult(0))))
+    return nullptr;
+  auto needsOtherStrides = [&](Operation *user) {
+    return isViewOfMemory(user) && (user != reshape || !user->hasOneUse());
+  };
+  return llvm::none_of(op->getUsers(), needsOtherStrides) ? op : nullptr;
+}
+
+Operation *storeResult(func::FuncOp function, OpOperand &returned,
+                       const DenseSet<Operation *> &stored) {
   OpBuilder builder(returned.getOwner());
   Value value = returned.get();
+  Port port = Port::ofResult(function, returned.getOperandNumber());
+  if (Operation *member = memberBehind(value, port); member && !stored.contains(member))
+    return member;
   TensorType type = typeOf(value);
   Location location = value.getLoc();
-  ReshapeOp reshape = reshapeBehind(value, Port::ofResult(function, returned.getOperandNumber()));
+  ReshapeOp reshape = reshapeBehind(value, port);
   Value source = reshape ? reshape.getInput() : value;
   Value store = ConvertOp::create(builder, location, type.withShape(shapeOf(source)), source);
   returned.set(reshape ? ReshapeOp::create(builder, location, type, store) : store);
@@ -65,7 +82,7 @@ ConvertOp copyOf(Value value) {
 
 DenseSet<Operation *> placeStores(func::FuncOp function, DenseSet<Operation *> stored) {
   for (OpOperand &returned : function.front().getTerminator()->getOpOperands())
-    stored.insert(storeResult(function, returned));
+    stored.insert(storeResult(function, returned, stored));
   eraseUnused(function, stored);
 
   for (ReshapeOp reshape : llvm::to_vector(function.getOps<ReshapeOp>())) {
