@@ -28,7 +28,8 @@ def run(kit, *options):
 def test_every_case_passes(kit, target):
     status, report = run(kit, f"--device=sim:{target}")
     assert (status, report["passed"], report["target"]) == (0, True, target)
-    assert list(report["cases"]) == list(json.loads((kit / "manifest.json").read_text()))
+    built = json.loads((kit / "manifest.json").read_text())
+    assert [*report["cases"], *report["too_large"]] == list(built)
 
 
 def test_a_wrong_result_fails(kit, tmp_path):

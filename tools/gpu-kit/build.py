@@ -24,6 +24,7 @@ def compile_bundle(case: Case, schedule: Schedule, targets: str, folder: Path) -
     command = [BUILD / "bin/normfuse", "compile", HERE / "kernels.fuse", case.function]
     options = ["--backward", "--emit=bundle", f"--target={targets}"]
     options += [f"--schedule={key}={value}" for key, value in schedule.items()]
+    options += ["--precision=tf32"] if case.is_tf32 else []
     done = subprocess.run(
         [*map(str, command), *case.types(), *options, "-o", str(folder / case.bundle(schedule))],
         capture_output=True,

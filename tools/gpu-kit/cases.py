@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 Schedule = dict[str, int]
 
-# The sizes of each function's parameters. A name in DYNAMIC stays a run-time size in the bundles.
+# The sizes of each function's parameters. A name in DYNAMIC is a run-time size in a norm's bundle.
 FAMILIES = {
     "rms": {"x": "N D", "w": "D"},
     "layer": {"x": "N D", "gamma": "D", "beta": "D"},
@@ -21,9 +21,15 @@ FAMILIES = {
     "group_silu": {"x": "N C H W", "gamma": "C", "beta": "C"},
     "batch": {"x": "N C H W", "gamma": "C", "beta": "C"},
     "over_channels": {"x": "N C H W", "gamma": "C", "beta": "C"},
+    "product": {"x": "N K", "w": "F K"},
+    "linear_relu": {"x": "N K", "w": "K F", "b": "F"},
+    "linear_gelu": {"x": "N K", "w": "F K", "b": "F"},
+    "rms_linear": {"x": "N K", "g": "K", "w": "F K"},
+    "gated": {"x": "N K", "gate": "F K", "up": "F K"},
 }
 ROW_FAMILIES = [name for name, parameters in FAMILIES.items() if parameters["x"] == "N D"]
 IMAGE_FAMILIES = [name for name, parameters in FAMILIES.items() if parameters["x"] == "N C H W"]
+PRODUCT_FAMILIES = [name for name, parameters in FAMILIES.items() if parameters["x"] == "N K"]
 DYNAMIC = {"N"}
 
 # The overrides that are timed beside the compiler's own choice, up to each width; 0 is for images.
@@ -46,16 +52,36 @@ class Case:
     # Every tensor starts this many elements past an aligned address.
     offset: int = 0
     is_channels_last: bool = False
+    is_tf32: bool = False
+
+    @property
+    def has_products(self) -> bool:
+        return self.function in PRODUCT_FAMILIES
+
+    @property
+    def are_weights_transposed(self) -> bool:
+        return "F K" in FAMILIES[self.function].values()
+
+    @property
+    def can_be_small(self) -> bool:
+        """A product's schedule is for its sizes, so they cannot shrink."""
+        return not (self.has_products and self.is_timed)
+
+    @property
+    def precision(self) -> str:
+        return "tf32" if self.is_tf32 else self.dtype
 
     @property
     def name(self) -> str:
         shape = "x".join(map(str, self.sizes.values()))
         marks = ("-odd" if self.offset else "") + ("-last" if self.is_channels_last else "")
-        return f"{self.function}-{shape}-{self.dtype}{marks}"
+        return f"{self.function}-{shape}-{self.precision}{marks}"
 
     @property
     def schedules(self) -> list[Schedule]:
         if not self.is_timed:
+            return [{}]
+        if self.has_products:
             return [{}]
         width = self.sizes.get("D", 0)
         return [{}, *next(found for most, found in CANDIDATES.items() if width <= most)]
@@ -63,7 +89,7 @@ class Case:
     def shapes(self, most_elements: int | None = None) -> dict[str, list[int]]:
         """By parameter. With `most_elements`, the run-time sizes shrink to about fit."""
         sizes = dict(self.sizes)
-        if most_elements:
+        if most_elements and not self.has_products:
             each = math.prod(size for name, size in sizes.items() if name not in DYNAMIC)
             for name in DYNAMIC & set(sizes):
                 least = 3 if each <= max(TIMED_WIDTHS) else 1
@@ -75,7 +101,8 @@ class Case:
 
     def types(self) -> list[str]:
         """The arguments of `normfuse compile`."""
-        sizes = {name: "?" if name in DYNAMIC else size for name, size in self.sizes.items()}
+        dynamic = () if self.has_products else DYNAMIC
+        sizes = {name: "?" if name in dynamic else size for name, size in self.sizes.items()}
         layouts = {"x": ":channels_last"} if self.is_channels_last else {}
         return [
             f"{parameter}="
@@ -106,6 +133,11 @@ def _images(function: str, dtype: str, *shape: int, is_timed: bool = False) -> l
     return [Case(function, dtype, sizes, is_timed, is_channels_last=last) for last in (False, True)]
 
 
+def _product(function: str, precision: str, *shape: int, is_timed: bool = False) -> Case:
+    sizes, is_tf32 = dict(zip("NKF", shape, strict=True)), precision == "tf32"
+    return Case(function, "f32" if is_tf32 else precision, sizes, is_timed, is_tf32=is_tf32)
+
+
 CASES = [
     *(_rows(function, "bf16", 2051, 768) for function in ROW_FAMILIES),
     *(_rows(f, "f32", 301, 78 if f == "rotary" else 77) for f in ROW_FAMILIES),
@@ -123,6 +155,13 @@ CASES = [
     *_images("group_silu", "bf16", 48, 320, 64, 64, is_timed=True),
     *_images("batch", "bf16", 128, 128, 56, 56, is_timed=True),
     _images("over_channels", "bf16", 96, 192, 56, 56, is_timed=True)[0],
+    *(_product(function, "bf16", 136, 192, 264) for function in ("linear_relu", "gated")),
+    *(_product("linear_relu", precision, 37, 67, 131) for precision in ("f32", "tf32", "f16")),
+    _product("rms_linear", "bf16", 3, 256, 200),
+    *(_product(function, "bf16", 4096, 4096, 4096, is_timed=True) for function in PRODUCT_FAMILIES),
+    *(_product("product", each, 4096, 4096, 4096, is_timed=True) for each in ("f32", "tf32")),
+    _product("linear_relu", "bf16", 65536, 256, 512, is_timed=True),
+    *(_product("rms_linear", "bf16", rows, 4096, 4096, is_timed=True) for rows in (1, 16)),
 ]
 
 

@@ -9,7 +9,7 @@ from problem import Problem, as_tuple, has_clean_margins
 from runtime import Launch
 
 # On the largest |got - exact| / (|exact| + rms(exact)): a few roundings of the type.
-BOUNDS = {"f64": 1e-12, "f32": 2e-5, "f16": 2**-9, "bf16": 2**-6}
+BOUNDS = {"f64": 1e-12, "f32": 2e-5, "f16": 2**-9, "bf16": 2**-6, "tf32": 2**-8}
 
 
 def exact_outputs(problem: Problem) -> dict[str, list[Any]]:

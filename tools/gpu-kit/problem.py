@@ -27,7 +27,15 @@ class Problem:
         self.reference = getattr(references, case.function)
         self._generator = torch.Generator(device.memory).manual_seed(seed)
         self.arguments = [self._noise(shape) for shape in case.shapes(most_elements).values()]
+        for weight in self.weights():
+            weight *= case.sizes["K"] ** -0.5
         self.cotangents = [self._noise(r.shape) for r in as_tuple(self.reference(*self.arguments))]
+        if (unsure := references.near_a_kink(case.function, *self.arguments)) is not None:
+            self.cotangents[0].masked_fill_(unsure, 0)
+
+    def weights(self) -> list[Any]:
+        """The right operand of each product."""
+        return [w for w in self.arguments[1:] if w.dim() == 2 and self.case.has_products]
 
     def launches(self, function: c_void_p) -> dict[str, Launch]:
         """In an order in which they can run."""
@@ -44,6 +52,10 @@ class Problem:
         arguments = sum(tensor.nbytes for tensor in self.arguments)
         results = sum(tensor.nbytes for tensor in self.cotangents)
         return int(results + arguments * (2 if direction == "backward" else 1))
+
+    def product_flops(self, direction: str) -> int:
+        forward = 2 * math.prod(self.case.sizes.values()) * len(self.weights())
+        return forward * (2 if direction == "backward" else 1)
 
     def _allocate(self, sizes: list[int], strides: list[int] | None, dtype: Any) -> Any:
         count, start = math.prod(sizes), MARGIN + self.case.offset

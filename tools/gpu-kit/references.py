@@ -53,3 +53,31 @@ def rotary(x: Any, w: Any, cosine: Any, sine: Any) -> Any:
     y = rms(x, w)
     first, second = y.chunk(2, -1)
     return y * cosine + torch.cat((-second, first), -1) * sine
+
+
+def product(x: Any, w: Any) -> Any:
+    return F.linear(x, w)
+
+
+def linear_relu(x: Any, w: Any, b: Any) -> Any:
+    return F.relu(torch.addmm(b, x, w))
+
+
+def linear_gelu(x: Any, w: Any, b: Any) -> Any:
+    return F.gelu(F.linear(x, w, b), approximate="tanh")
+
+
+def rms_linear(x: Any, g: Any, w: Any) -> Any:
+    return F.linear(rms(x, g), w)
+
+
+def gated(x: Any, gate: Any, up: Any) -> Any:
+    return F.silu(F.linear(x, gate)) * F.linear(x, up)
+
+
+def near_a_kink(function: str, *arguments: Any) -> Any:
+    """The results whose gradient a rounding could flip, if the function has any."""
+    if function != "linear_relu":
+        return None
+    x, w, b = (argument.double() for argument in arguments)
+    return torch.addmm(b, x, w).abs() < 0.01

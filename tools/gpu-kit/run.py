@@ -44,6 +44,7 @@ def parse_options() -> argparse.Namespace:
 
 
 def problems_of(case: Case, device: runtime.Device) -> list[Problem]:
+    torch.backends.cuda.matmul.fp32_precision = "tf32" if case.is_tf32 else "ieee"
     first = Problem(case, device)
     count = timing.count_buffers(first.least_bytes("forward"))
     return [first, *(Problem(case, device, seed=seed) for seed in range(1, count))]
@@ -62,7 +63,7 @@ def run_case(
         try:
             function = runtime.load(case.bundle(schedule), case.function)
             launches = [problem.launches(function) for problem in problems]
-            found = checking.check(launches[0], exact, case.dtype)
+            found = checking.check(launches[0], exact, case.precision)
             found["kernels"] = {d: launches[0][d].schedules for d in DIRECTIONS}
             if is_timed and not found["faults"]:
                 found["us"] = {d: timing.microseconds([s[d] for s in launches]) for d in DIRECTIONS}
@@ -71,14 +72,20 @@ def run_case(
         entry["schedules"][label_of(schedule)] = found
         for fault in found["faults"]:
             print(f"FAIL {case.name} {label_of(schedule)}: {fault}", flush=True)
-    if is_timed:
+    if is_timed and case.has_products:
+        entry["flops"] = {d: problems[0].product_flops(d) for d in DIRECTIONS}
+        entry["peers_us"] = {"cublas": timing.cublas_times(problems)}
+    elif is_timed:
         entry["bytes"] = {d: problems[0].least_bytes(d) for d in DIRECTIONS}
         entry["peers_us"] = {"copy": {d: timing.copy_time(entry["bytes"][d]) for d in DIRECTIONS}}
     return entry
 
 
-def print_times(entries: dict[str, Any]) -> None:
-    print(f"{'case':36}{'':9}{'us':>8}{'TB/s':>6}{'of copy':>8}{'eager':>8}{'compile':>8}  best")
+def print_times(cases: dict[str, Any], work: str, unit: str, limit: str) -> None:
+    """The cases that count their `work`, beside the peer that is their `limit`."""
+    entries = {name: entry for name, entry in cases.items() if work in entry}
+    if entries:
+        print(f"{'case':45}{'us':>8}{unit:>8}{'of ' + limit:>10}{'eager':>8}{'compile':>8}  best")
     for name, entry in entries.items():
         timed = {label: found["us"] for label, found in entry["schedules"].items() if "us" in found}
         for direction in DIRECTIONS if "default" in timed else ():
@@ -86,8 +93,8 @@ def print_times(entries: dict[str, Any]) -> None:
             ours = timed["default"][direction]
             best_time, best = min((times[direction], label) for label, times in timed.items())
             print(
-                f"{name:36}{direction:9}{ours:8.1f}{entry['bytes'][direction] / ours / 1e6:6.2f}"
-                f"{peers['copy'] / ours:8.0%}"
+                f"{name:36}{direction:9}{ours:8.1f}{entry[work][direction] / ours / 1e6:8.2f}"
+                f"{peers[limit] / ours:10.0%}"
                 + "".join(f"{peers[p]:8.1f}" if p in peers else f"{'-':>8}" for p in STEPS[3:])
                 + (f"  {best} {best_time:.1f}" if best != "default" else "")
             )
@@ -99,6 +106,9 @@ def run_all(options: argparse.Namespace, device: runtime.Device, report: dict[st
     cases = [case for case in select(options.cases) if case.name in built]
     if not cases:
         raise runtime.Error(f"no case of this kit matches {options.cases!r}")
+    if options.small:
+        report["too_large"] = [case.name for case in cases if not case.can_be_small]
+        cases = [case for case in cases if case.can_be_small]
     for case in cases:
         report["cases"][case.name] = run_case(case, built[case.name], device, options)
 
@@ -116,8 +126,8 @@ def run_all(options: argparse.Namespace, device: runtime.Device, report: dict[st
                 continue
             times = timing.peer_times(peer, problems_of(case, device))
             report["cases"][case.name]["peers_us"][peer] = times
-    if timed:
-        print_times(report["cases"])
+    print_times(report["cases"], "bytes", "TB/s", "copy")
+    print_times(report["cases"], "flops", "TFLOP/s", "cublas")
 
 
 def main() -> int:

@@ -64,6 +64,25 @@ def copy_time(least_bytes: int) -> float:
     )
 
 
+def cublas_times(problems: Sequence[Problem]) -> dict[str, float]:
+    """The bare products of each direction, with nothing before or after them."""
+
+    def forward(problem: Problem) -> list[Any]:
+        return [problem.arguments[0] @ w for w in as_operands(problem)]
+
+    def backward(problem: Problem) -> list[Any]:
+        x, dy = problem.arguments[0], problem.cotangents[0]
+        return [(dy @ w.T, x.T @ dy) for w in as_operands(problem)]
+
+    def as_operands(problem: Problem) -> list[Any]:
+        return [w.T if problem.case.are_weights_transposed else w for w in problem.weights()]
+
+    return {
+        step.__name__: microseconds([functools.partial(step, problem) for problem in problems])
+        for step in (forward, backward)
+    }
+
+
 def peer_times(peer: str, problems: Sequence[Problem]) -> dict[str, float]:
     """`eager` or `compile`, forward with a tape and backward."""
     function = problems[0].reference
