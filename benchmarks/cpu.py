@@ -11,10 +11,11 @@ import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 import torch
 from workloads import TOLERANCES, Workload, error_of, results_of, train
@@ -28,6 +29,7 @@ WORKLOADS = """
 """
 PEERS = ["eager", "torch.compile"]
 Step = Callable[[], object]
+Key = TypeVar("Key")
 
 
 def keep_freed_memory() -> None:
@@ -38,11 +40,12 @@ def keep_freed_memory() -> None:
     mallopt(trim_threshold, 2**31 - 1)
 
 
-def time_in_turns(steps: dict[str, Step], rounds: int) -> dict[str, float]:
-    """Each step's lowest median over the rounds, in seconds."""
-    medians: dict[str, list[float]] = {name: [] for name in steps}
+def time_in_turns(steps: Mapping[Key, Step], rounds: int, pause: float = 0) -> dict[Key, float]:
+    """Each step's lowest median over the rounds, in seconds. A pause lets idle threads park."""
+    medians: dict[Key, list[float]] = {name: [] for name in steps}
     for _ in range(rounds):
         for name, step in steps.items():
+            time.sleep(pause)
             step()
             clock = [time.perf_counter()]
             while len(clock) < 4 or clock[-1] - clock[0] < 0.05:

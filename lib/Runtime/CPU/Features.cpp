@@ -5,6 +5,8 @@
 
 #if defined(__x86_64__)
 #include <cpuid.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 #endif
 
 namespace nf::cpu {
@@ -84,6 +86,12 @@ unsigned savedState() {
   return low;
 }
 
+/// Linux faults on a tile instruction until the process has asked for the tile registers.
+bool mayUseTiles() {
+  constexpr long kRequestPermission = 0x1023, kTileData = 18;
+  return syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+}
+
 bool isSupported(std::string_view name) {
   const Feature *feature = std::ranges::find(kFeatures, name, &Feature::name);
   // The rest are system or cryptographic instructions, which no kernel has. A vector extension that
@@ -91,7 +99,8 @@ bool isSupported(std::string_view name) {
   if (feature == std::end(kFeatures))
     return !name.starts_with("avx");
   return hasBit(feature->leaf, feature->subleaf, feature->where, feature->bit) &&
-         (savedState() & feature->state) == feature->state;
+         (savedState() & feature->state) == feature->state &&
+         (feature->state != kTiles || mayUseTiles());
 }
 
 } // namespace

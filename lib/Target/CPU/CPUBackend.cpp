@@ -38,7 +38,7 @@ constexpr StringLiteral kOptimisations = "function(early-cse,adce,sroa,dse,simpl
                                          "loop-rotate,licm,loop-deletion),early-cse,"
                                          "simplifycfg)";
 
-Result<std::unique_ptr<llvm::TargetMachine>> createMachine(const cpu::Processor &processor) {
+Result<std::unique_ptr<llvm::TargetMachine>> createMachine(StringRef features) {
   static std::once_flag initialised;
   std::call_once(initialised, [] {
     LLVMInitializeX86TargetInfo();
@@ -56,12 +56,13 @@ Result<std::unique_ptr<llvm::TargetMachine>> createMachine(const cpu::Processor 
   llvm::TargetOptions options;
   options.AllowFPOpFusion = llvm::FPOpFusion::Standard;
   return std::unique_ptr<llvm::TargetMachine>(x86->createTargetMachine(
-      triple, kBaseline, processor.features(), options, llvm::Reloc::PIC_, llvm::CodeModel::Small));
+      triple, kBaseline, features, options, llvm::Reloc::PIC_, llvm::CodeModel::Small));
 }
 
-void describeProcessor(llvm::Function &function, const cpu::Processor &processor) {
+void describeProcessor(llvm::Function &function, const cpu::Processor &processor,
+                       StringRef features) {
   function.addFnAttr("target-cpu", kBaseline);
-  function.addFnAttr("target-features", processor.features());
+  function.addFnAttr("target-features", features);
   function.addFnAttr("tune-cpu", processor.name());
   function.addFnAttr("prefer-vector-width", "512");
   // Kept values can span many pages, and must not step over the stack's guard.
@@ -121,16 +122,18 @@ public:
   Status generateCode(ModuleOp module, ScheduleContext &context,
                       std::string *llvmText) const override {
     NF_ASSIGN(processor, cpu::Processor::named(context.options.cpu));
-    NF_ASSIGN(machine, createMachine(processor));
     llvm::LLVMContext llvmContext;
     std::unique_ptr<llvm::Module> code = translateModuleToLLVMIR(module, llvmContext, "normfuse");
     if (!code)
       return {StatusCode::Internal, "the CPU kernels could not be translated to LLVM IR"};
+    std::string features = processor.features(
+        [&](std::string_view intrinsic) { return code->getFunction(intrinsic) != nullptr; });
+    NF_ASSIGN(machine, createMachine(features));
     code->setTargetTriple(machine->getTargetTriple());
     code->setDataLayout(machine->createDataLayout());
     for (llvm::Function &function : *code)
       if (!function.isDeclaration())
-        describeProcessor(function, processor);
+        describeProcessor(function, processor, features);
     optimise(*code, *machine);
     if (llvmText) {
       llvm::raw_string_ostream(*llvmText) << *code;
@@ -144,7 +147,7 @@ public:
       return {StatusCode::Unavailable, "this LLVM cannot write x86-64 objects"};
     passes.run(*code);
     context.program.code = object.str();
-    context.program.features = processor.features();
+    context.program.features = features;
     return {};
   }
 };

@@ -13,16 +13,16 @@ constexpr int64_t kLeastColumnsPerWorker = 8 * kBlockColumns;
 /// With so many batches for each thread, it matters little that some get one more.
 constexpr int64_t kBatchesPerThread = 4;
 
-Size threadsFor(const Size &work, const Overrides &overrides) {
-  return clamp(floorDiv(work, overrides.grain.value_or(kGrain)), 1, Size::symbol(kThreadsSymbol));
-}
-
 /// Bounds the rounding error of a worker's sums, which have two levels only on the stack.
 int64_t mostRowsPerWorker(const Schedule &schedule) {
   return schedule.accumulatesInPlace ? kBlockRows : kBlockRows * kBlockRows;
 }
 
 } // namespace
+
+Size threadsFor(const Size &work, const Overrides &overrides) {
+  return clamp(floorDiv(work, overrides.grain.value_or(kGrain)), 1, Size::symbol(kThreadsSymbol));
+}
 
 Division divide(const Nest &nest, const Schedule &schedule, const Overrides &overrides) {
   Size threads = threadsFor(schedule.work, overrides);

@@ -14,6 +14,8 @@ struct Division {
   Size columnShares = 1;
 };
 
+/// `work` counts instructions times elements.
+Size threadsFor(const Size &work, const Overrides &overrides);
 /// Of a nest that is not a map.
 Division divide(const Nest &nest, const Schedule &schedule, const Overrides &overrides);
 /// Each task takes a share of every nest.

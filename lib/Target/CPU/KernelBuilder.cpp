@@ -57,14 +57,15 @@ Value Int::isZero() const {
   return builder_->createOrFold<arith::CmpIOp>(arith::CmpIPredicate::eq, value_, like(0).value_);
 }
 
-KernelBuilder::KernelBuilder(kernel::LaunchOp launch, const Processor &processor)
+KernelBuilder::KernelBuilder(kernel::LaunchOp launch, const Processor &processor, StringRef suffix)
     : ImplicitLocOpBuilder(launch.getLoc(), launch.getContext()), processor_(processor),
       arguments_(getType<LLVM::LLVMPointerType>(),
                  [this](unsigned position, Type type) { return readArgument(position, type); }) {
   setInsertionPointToEnd(launch->getParentOfType<ModuleOp>().getBody());
   auto type = LLVM::LLVMFunctionType::get(getType<LLVM::LLVMVoidType>(),
                                           {getType<LLVM::LLVMPointerType>(), getI64Type()});
-  entry_ = LLVM::LLVMFuncOp::create(*this, launch.getName(), type).addEntryBlock(*this);
+  entry_ =
+      LLVM::LLVMFuncOp::create(*this, (launch.getName() + suffix).str(), type).addEntryBlock(*this);
   setInsertionPointToEnd(entry_);
 }
 
@@ -108,6 +109,17 @@ void KernelBuilder::when(Value condition, function_ref<void()> body) {
   body();
 }
 
+void KernelBuilder::when(Value condition, function_ref<void()> body,
+                         function_ref<void()> otherwise) {
+  auto givingNothing = [](function_ref<void()> arm) {
+    return [arm] {
+      arm();
+      return Values();
+    };
+  };
+  branch(condition, givingNothing(body), givingNothing(otherwise));
+}
+
 Values KernelBuilder::branch(Value condition, function_ref<Values()> body,
                              function_ref<Values()> otherwise) {
   if (std::optional<int64_t> known = getConstantIntValue(condition))
@@ -123,6 +135,10 @@ void KernelBuilder::forEach(Range range, Int step, function_ref<void(Int)> body)
     body(index);
     return Values();
   });
+}
+
+void KernelBuilder::forEach(Int count, int64_t step, function_ref<void(Int)> body) {
+  forEach({size(0), count}, size(step), body);
 }
 
 Values KernelBuilder::loop(Range range, Int step, ValueRange initial,

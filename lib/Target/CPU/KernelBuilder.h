@@ -25,6 +25,7 @@ public:
   Int operator|(Int other) const;
   Int min(Int other) const;
   Int max(Int other) const;
+  Int roundUp(int64_t unit) const { return (*this + (unit - 1)) / unit * unit; }
   mlir::Value operator<(Int other) const;
   mlir::Value isZero() const;
   /// These treat their operands as unsigned.
@@ -51,6 +52,8 @@ private:
 
 struct Range {
   Int begin, end;
+
+  Int length() const { return end - begin; }
 };
 
 using Values = llvm::SmallVector<mlir::Value>;
@@ -58,8 +61,8 @@ using Values = llvm::SmallVector<mlir::Value>;
 /// Builds one kernel.
 class KernelBuilder : public mlir::ImplicitLocOpBuilder {
 public:
-  /// Starts a kernel for `launch` at the end of its module.
-  KernelBuilder(kernel::LaunchOp launch, const Processor &processor);
+  /// Starts a kernel at the end of the module of `launch`, with its name and then `suffix`.
+  KernelBuilder(kernel::LaunchOp launch, const Processor &processor, llvm::StringRef suffix = "");
   /// Ends the kernel, and gives the arguments that it reads.
   std::vector<KernelArgument> finish();
 
@@ -75,7 +78,11 @@ public:
   void when(mlir::Value condition, llvm::function_ref<void()> body);
   Values branch(mlir::Value condition, llvm::function_ref<Values()> body,
                 llvm::function_ref<Values()> otherwise);
+  void when(mlir::Value condition, llvm::function_ref<void()> body,
+            llvm::function_ref<void()> otherwise);
   void forEach(Range range, Int step, llvm::function_ref<void(Int)> body);
+  /// From 0 to `count`.
+  void forEach(Int count, int64_t step, llvm::function_ref<void(Int)> body);
   Values loop(Range range, Int step, mlir::ValueRange initial,
               llvm::function_ref<Values(Int, Values)> body);
 

@@ -15,7 +15,7 @@ Int positionOf(KernelBuilder &b, mlir::Operation *op, const Place &place);
 mlir::Value pointerTo(KernelBuilder &b, mlir::Operation *op, mlir::Value buffer,
                       const Place &place);
 
-/// Neighbours along the last column axis, which share a vector.
+/// Neighbours along a run, which share a vector.
 struct Pack {
   Place place; ///< Of the first lane.
   Int column;  ///< The same, counted along the whole row.

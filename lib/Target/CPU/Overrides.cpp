@@ -22,7 +22,13 @@ Result<Overrides> Overrides::parse(const SymbolValues &values) {
                                        {"transpose", &Overrides::transpose, 0, 1},
                                        {"prefetch", &Overrides::prefetch, 0, 1},
                                        {"stream", &Overrides::stream, 0, 1},
-                                       {"grain", &Overrides::grain, 1, 1 << 30}};
+                                       {"grain", &Overrides::grain, 1, 1 << 30},
+                                       {"few_rows", &Overrides::fewRows, 0, 64},
+                                       {"multiplier", &Overrides::multiplier, 0, 3},
+                                       {"block_depth", &Overrides::blockDepth, 1, 4096},
+                                       {"block_columns", &Overrides::blockColumns, 1, 4096},
+                                       {"region", &Overrides::region, 1, 4096},
+                                       {"split_depth", &Overrides::splitDepth, 0, 1}};
 
   Overrides overrides;
   for (const auto &[name, value] : values) {

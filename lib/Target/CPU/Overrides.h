@@ -1,4 +1,4 @@
-// The entries of TargetOptions::schedule. None changes the bits of a row's results.
+// The entries of TargetOptions::schedule. None changes the bits of a norm's row.
 #pragma once
 
 #include "normfuse/Support/Size.h"
@@ -12,6 +12,8 @@ inline constexpr int64_t kMaxBand = 16;
 
 struct Overrides {
   std::optional<int64_t> lanes, unroll, band, keep, transpose, prefetch, stream, grain;
+  /// Of products.
+  std::optional<int64_t> fewRows, multiplier, blockDepth, blockColumns, region, splitDepth;
 
   static Result<Overrides> parse(const SymbolValues &values);
 };

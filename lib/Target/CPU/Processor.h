@@ -3,10 +3,15 @@
 
 #include "normfuse/Support/Status.h"
 
+#include "llvm/ADT/STLFunctionalExtras.h"
+
 #include <string_view>
 #include <vector>
 
 namespace nf::cpu {
+
+inline constexpr std::string_view kPairsIntrinsic = "llvm.x86.avx512bf16.dpbf16ps.512";
+inline constexpr std::string_view kTilesIntrinsic = "llvm.x86.tdpbf16ps";
 
 class Processor {
 public:
@@ -15,8 +20,9 @@ public:
 
   /// The model whose timings the code is tuned for.
   const std::string &name() const { return name_; }
-  /// The extensions that the code may use, such as `+avx2,+fma`.
-  std::string features() const;
+  /// The extensions that the code may use, such as `+avx2,+fma`. One that only products need is
+  /// listed if the code `calls` its intrinsic.
+  std::string features(llvm::function_ref<bool(std::string_view intrinsic)> calls) const;
   bool has(std::string_view feature) const;
 
 private:

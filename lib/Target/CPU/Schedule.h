@@ -24,6 +24,11 @@ inline Size clamp(const Size &value, const Size &least, const Size &most) {
   return max(least, min(value, most));
 }
 
+/// 1 or 0. `least` is positive.
+inline Size isAtLeast(const Size &value, const Size &least) {
+  return min(1, floorDiv(value, least));
+}
+
 struct SweepSchedule {
   SweepWork work;
   /// Column `c` joins running result `c % slots`. This alone shapes a reduction's tree, so it

@@ -3,6 +3,7 @@
 
 #include "Halves.h"
 #include "Kernels.h"
+#include "Product/ProductKernel.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
@@ -18,7 +19,7 @@ namespace {
 
 LogicalResult checkNoArithmeticOnHalves(ModuleOp module) {
   WalkResult walk = module.walk([](Operation *op) -> WalkResult {
-    if (isa<kernel::StoreOp, arith::ExtFOp, arith::SelectOp>(op) ||
+    if (isa<kernel::StoreOp, kernel::FeedOp, arith::ExtFOp, arith::SelectOp>(op) ||
         (llvm::none_of(op->getOperandTypes(), isHalf) &&
          !(isa<kernel::TotalOp>(op) && isHalf(op->getResult(0).getType()))))
       return success();
@@ -29,6 +30,9 @@ LogicalResult checkNoArithmeticOnHalves(ModuleOp module) {
 
 ScheduledLaunch scheduleLaunch(kernel::LaunchOp op, const Processor &processor, SizeFacts &facts,
                                const Overrides &overrides) {
+  if (kernel::ProductOp product = kernel::productOf(op))
+    return emitProduct(op, chooseProductSchedule(product, processor, facts, overrides), processor);
+
   std::vector<Nest> nests;
   std::vector<Schedule> schedules;
   for (kernel::NestOp nest : op.getOps<kernel::NestOp>())

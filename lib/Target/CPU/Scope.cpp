@@ -1,5 +1,6 @@
 #include "Scope.h"
 
+#include "Bits.h"
 #include "Combine.h"
 #include "Halves.h"
 
@@ -33,7 +34,7 @@ void Scope::import(Value outside) {
 }
 
 bool Scope::isReady(Operation *op) const {
-  return op->getNumResults() == 1 && !isa<kernel::ReduceOp>(op) &&
+  return op->getNumResults() == 1 && !isa<kernel::ReduceOp, kernel::SumOp>(op) &&
          !values_.contains(op->getResult(0)) &&
          llvm::all_of(op->getOperands(), [&](Value operand) { return values_.contains(operand); });
 }
@@ -52,6 +53,12 @@ void Scope::computeRun(const Place &run) {
 
 void Scope::compute(Operation *op, const Pack &pack) {
   define(op->getResult(0), emitVector(op, pack));
+}
+
+void Scope::computePack(const Pack &pack) {
+  for (Operation &op : *nest_.nest().getBody())
+    if (isReady(&op) && nest_.variesAlongRun(op.getResult(0)))
+      compute(&op, pack);
 }
 
 Value Scope::absorb(Operation *consumer, Value running) const {
@@ -88,6 +95,8 @@ Value Scope::emitScalar(Operation *op, const Place &place) const {
   Type type = carrierOf(op->getResult(0).getType());
   auto load = [&](Value pointer) { return b_.load(type, pointer); };
   auto read = [&] {
+    if (isBitAccess(op))
+      return Values{loadBit(b_, cast<kernel::LoadOp>(op), place)};
     auto total = dyn_cast<kernel::TotalOp>(op);
     return Values{total ? emitTotal(total, type, place, load)
                         : load(pointerTo(b_, op, op->getOperand(0), place))};
@@ -100,7 +109,7 @@ Value Scope::emitScalar(Operation *op, const Place &place) const {
 Value Scope::emitVector(Operation *op, const Pack &pack) const {
   if (!isa<kernel::IndexOp, kernel::LoadOp, kernel::TotalOp>(op))
     return emitArithmetic(op, pack.lanes);
-  const Size &stride = kernel::stridesOf(op).back();
+  const Size &stride = kernel::stridesOf(op)[nest_.runAxis()];
   if (isa<kernel::IndexOp>(op)) {
     auto spread = [&](Int number) { return Int(b_, b_.spread(number.value(), pack.lanes)); };
     Int steps = b_.iota(pack.lanes, b_.getI64Type()) * spread(b_.size(stride));
@@ -109,6 +118,8 @@ Value Scope::emitVector(Operation *op, const Pack &pack) const {
 
   Type element = op->getResult(0).getType();
   Value mask = op->getNumOperands() > 1 ? (*this)[op->getOperand(1)] : Value();
+  if (isBitAccess(op))
+    return loadBits(b_, cast<kernel::LoadOp>(op), stride, pack, mask);
   auto load = [&](Value first) { return Access(b_, first, element, stride, pack).load(mask); };
   if (auto total = dyn_cast<kernel::TotalOp>(op))
     return emitTotal(total, VectorType::get(pack.lanes, element), pack.place, load);

@@ -22,6 +22,8 @@ public:
   void computeRun(const Place &run);
   /// Computes an op that varies along a run, and whose operands are known.
   void compute(mlir::Operation *op, const Pack &pack);
+  /// Computes every such op. LLVM drops those that go unused.
+  void computePack(const Pack &pack);
 
   /// `running`, a scalar or a vector, combined with what a reduction or accumulation takes in.
   mlir::Value absorb(mlir::Operation *consumer, mlir::Value running) const;

@@ -1,5 +1,7 @@
 #include "Storage.h"
 
+#include "Bits.h"
+
 #include <bit>
 
 using namespace mlir;
@@ -18,15 +20,13 @@ constexpr int64_t kMostPrefetchedRowBytes = 192 * 1024;
 /// A kernel that moves this much pushes its results out of the cache before anything reads them.
 constexpr int64_t kLeastStreamedBytes = 24 * 1024 * 1024;
 
-/// 1 or 0.
-Size isAtLeast(const Size &value, int64_t least) { return min(1, floorDiv(value, least)); }
-
 /// Row by row, such an access would take a cache line for each element.
 bool isTransposed(const Nest &nest, Operation *op) {
   ArrayRef<Size> strides = kernel::stridesOf(op);
   auto load = dyn_cast<kernel::LoadOp>(op);
-  return (load ? !load.getMask() : isa<kernel::StoreOp>(op)) && nest.rowCount() != 1 &&
-         strides[nest.rowAxes().size() - 1] == 1 && strides.back() != 0 && strides.back() != 1;
+  return (load ? !load.getMask() && !isBitAccess(op) : isa<kernel::StoreOp>(op)) &&
+         nest.rowCount() != 1 && strides[nest.rowAxes().size() - 1] == 1 && strides.back() != 0 &&
+         strides.back() != 1;
 }
 
 /// If a band of each kept value and transposed store fits the stack, the schedule gets them.
@@ -142,7 +142,7 @@ void choosePrefetch(const Nest &nest, SizeFacts &facts, Schedule &schedule) {
   SmallVector<kernel::LoadOp> loads;
   int64_t bytesPerColumn = 0;
   for (auto load : nest.nest().getOps<kernel::LoadOp>())
-    if (!load.getMask() && load.getStrides().back() == 1 &&
+    if (!load.getMask() && !isBitAccess(load) && load.getStrides().back() == 1 &&
         (isOneRow || load.getStrides()[rowAxes - 1] != 0)) {
       loads.push_back(load);
       bytesPerColumn += bytesOf(load.getType());

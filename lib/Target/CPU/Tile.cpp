@@ -4,8 +4,7 @@ using namespace mlir;
 
 namespace nf::cpu {
 
-/// Part `index` of `parts` nearly equal ones of `count` things, cut at multiples of `unit`.
-static Range shareOf(KernelBuilder &b, const Size &count, const Size &unit, Int index, Int parts) {
+Range shareOf(KernelBuilder &b, const Size &count, const Size &unit, Int index, Int parts) {
   if (parts.constant() == 1)
     return {b.size(0), b.size(count)};
   Int units = b.size(ceilDiv(count, unit)), each = units / parts, extra = units % parts;

@@ -15,6 +15,9 @@ struct Tile {
   mlir::Value ownsRows;
 };
 
+/// Part `index` of `parts` nearly equal ones of `count` things, cut at multiples of `unit`.
+Range shareOf(KernelBuilder &b, const Size &count, const Size &unit, Int index, Int parts);
+
 Tile tileOf(KernelBuilder &b, const Nest &nest, const Schedule &schedule, const Division &division);
 
 } // namespace nf::cpu

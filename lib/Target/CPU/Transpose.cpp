@@ -5,9 +5,7 @@
 using namespace mlir;
 
 namespace nf::cpu {
-namespace {
 
-/// Of a square whose side is a power of two.
 Values transpose(KernelBuilder &b, Values square) {
   auto side = std::ssize(square), half = side / 2;
   for (int64_t done = 1; done < side; done *= 2) {
@@ -20,6 +18,8 @@ Values transpose(KernelBuilder &b, Values square) {
   }
   return square;
 }
+
+namespace {
 
 class Band {
 public:

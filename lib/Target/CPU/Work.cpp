@@ -64,15 +64,26 @@ bool isWorthALoad(const Nest &nest, Value value, int phase, const KeptValues &ke
 
 } // namespace
 
-Nest::Nest(kernel::NestOp op) : NestAnalysis(op) {
+Nest::Nest(kernel::NestOp op, Runs runs)
+    : NestAnalysis(op),
+      runAxis_(rowAxes().size() + (runs == Runs::AlongColumns ? columnAxes().size() : 0) - 1) {
   for (Operation &inner : *op.getBody()) {
-    if (inner.getNumResults() == 0 || isa<kernel::ReduceOp>(inner))
+    if (inner.getNumResults() == 0 || (isa<kernel::ReduceOp>(inner) && runs == Runs::AlongColumns))
       continue;
     ArrayRef<Size> strides = kernel::stridesOf(&inner);
-    if ((!strides.empty() && strides.back() != 0) ||
+    if (isa<kernel::ReduceOp, kernel::SumOp>(inner) ||
+        (!strides.empty() && strides[runAxis_] != 0) ||
         llvm::any_of(inner.getOperands(), [&](Value operand) { return variesAlongRun(operand); }))
       alongRun_.insert(inner.getResult(0));
   }
+}
+
+int64_t costOf(const Nest &nest) {
+  int64_t cost = 0;
+  for (Operation &op : *nest.nest().getBody())
+    if (op.getNumResults() == 1 && nest.variesAlongRun(op.getResult(0)))
+      cost += isa<kernel::LoadOp>(op) ? 1 : costOf(&op);
+  return cost;
 }
 
 ReduceKind kindOf(Operation *op) { return op->getAttrOfType<ReduceKindAttr>("kind").getValue(); }

@@ -9,17 +9,21 @@ namespace nf::cpu {
 
 inline int64_t bytesOf(mlir::Type type) { return type.getIntOrFloatBitWidth() / 8; }
 
-/// A run is the columns that differ only along the last axis.
+/// A run is the elements that differ only along the axis that vectors follow.
 class Nest : public kernel::NestAnalysis {
 public:
-  explicit Nest(kernel::NestOp op);
+  enum class Runs : uint8_t { AlongColumns, AlongRows };
+  /// Runs follow the last axis of the columns or of the rows.
+  explicit Nest(kernel::NestOp op, Runs runs = Runs::AlongColumns);
 
   llvm::ArrayRef<Size> rowAxes() const { return nest().getRows(); }
   llvm::ArrayRef<Size> columnAxes() const { return nest().getColumns(); }
+  size_t runAxis() const { return runAxis_; }
   /// Such values are vectors, and all others scalars.
   bool variesAlongRun(mlir::Value value) const { return alongRun_.contains(value); }
 
 private:
+  size_t runAxis_;
   llvm::DenseSet<mlir::Value> alongRun_;
 };
 
@@ -41,6 +45,8 @@ struct SweepWork {
   int64_t cost = 0;
 };
 
+/// Roughly, the vector instructions for one register of elements, if each op runs once.
+int64_t costOf(const Nest &nest);
 SweepWork workOf(const Nest &nest, int phase, const KeptValues &kept);
 bool isReloaded(mlir::Value value, int phase, const KeptValues &kept);
 

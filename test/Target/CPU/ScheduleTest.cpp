@@ -198,7 +198,7 @@ TEST(Overrides, MistakesAreNamed) {
 }
 
 TEST(Processor, FeaturesFollowTheName) {
-  EXPECT_EQ(Processor::named("x86-64")->features(), "");
+  EXPECT_EQ(Processor::named("x86-64")->features([](std::string_view) { return false; }), "");
   EXPECT_TRUE(Processor::named("znver3")->has("avx2"));
   EXPECT_FALSE(Processor::named("znver3")->has("avx512f"));
   EXPECT_THAT(Processor::named("apple-m1").status().message(), HasSubstr("not an x86-64"));

@@ -1,0 +1,275 @@
+#include "ProductKernel.h"
+
+#include "../Combine.h"
+#include "../Tile.h"
+#include "Epilogue.h"
+#include "FewRows.h"
+#include "MatrixUnit.h"
+#include "Packing.h"
+
+using namespace mlir;
+
+namespace nf::cpu {
+namespace {
+
+constexpr StringLiteral kFinishSuffix = "_finish";
+
+class ProductEmitter {
+public:
+  ProductEmitter(KernelBuilder &b, const ProductSchedule &schedule, const WorkspaceLayout &layout,
+                 Value scratch)
+      : b_(b), schedule_(schedule), product_(schedule.product), partition_(schedule.partition),
+        layout_(layout), scratch_(scratch), workspace_(workspaceOf(b.task())), zero_(b.size(0)),
+        one_(b.size(1)) {}
+
+  void emitTask() {
+    if (schedule_.usesMatrixUnit())
+      unit_ = MatrixUnit::acquire(b_, schedule_);
+    if (partition_.splitsDepth)
+      multiplyRegion(whole(), shareOf(b_, schedule_.depthBlocks(), 1, b_.task(), tasks()));
+    else
+      forEachRegion([&](const Region &region) { multiplyRegion(region, allDepthBlocks()); });
+    if (unit_)
+      unit_->release();
+  }
+
+  /// After tasks have shared the depth: adds their sums to the first task's, in order.
+  void emitFinish() {
+    Region region = whole();
+    Workspace first = workspaceOf(zero_);
+    auto forEachOther = [&](function_ref<void(const Workspace &)> body) {
+      b_.forEach({one_, tasks()}, one_, [&](Int task) { body(workspaceOf(task)); });
+    };
+    Range rows = shareOf(b_, product_.m, 1, b_.task(), tasks());
+    forEachColumnBlock(region, [&](Int block, Range columns) {
+      b_.forEach(rows, one_, [&](Int row) {
+        Matrix sums = first.sums(block).from(row, zero_);
+        forEachOther([&](const Workspace &other) {
+          addRow(other.sums(block).from(row, zero_), sums, columns.length());
+        });
+        emitEpilogue(b_, schedule_, region.batch, {row, row + 1}, columns, sums);
+      });
+    });
+    b_.when(b_.task().isZero(), [&] {
+      for (const Operand &operand : {leftOf(region, first), rightOf(region, first)}) {
+        forEachOther([&](const Workspace &other) { operand.addTotals(other); });
+        operand.storeRows();
+      }
+    });
+  }
+
+private:
+  struct Region {
+    Place batch;
+    Range rows, columns;
+  };
+  struct Block {
+    Int index; ///< Among the region's blocks of columns.
+    Range columns;
+    const Depth &depth;
+    /// Among the blocks of depth.
+    Value isFirst, isLast;
+  };
+
+  Int tasks() { return b_.size(partition_.threads); }
+  Workspace workspaceOf(Int task) { return {b_, schedule_, layout_, scratch_, task}; }
+  Operand leftOf(const Region &region, const Workspace &workspace) {
+    return {b_, schedule_, schedule_.left, workspace, region.batch, region.rows};
+  }
+  Operand rightOf(const Region &region, const Workspace &workspace) {
+    return {b_, schedule_, schedule_.right, workspace, region.batch, region.columns};
+  }
+  Region whole() {
+    return {Place(product_.batch.size(), zero_),
+            {zero_, b_.size(product_.m)},
+            {zero_, b_.size(product_.n)}};
+  }
+  Range allDepthBlocks() { return {zero_, b_.size(schedule_.depthBlocks())}; }
+
+  /// Cuts `range` into the fewest pieces of at most `most`, all about equal, at multiples of
+  /// `unit`. An empty range is one piece, so that the other operand's stores still run.
+  void forEachPiece(Range range, int64_t most, int64_t unit, function_ref<void(Int, Range)> body) {
+    Int length = range.length().max(one_), pieces = (length + (most - 1)) / most;
+    Int step = ((length + pieces - 1) / pieces).roundUp(unit);
+    b_.forEach((length + step - 1) / step, 1, [&](Int index) {
+      Int begin = range.begin + index * step;
+      body(index, {begin, (begin + step).min(range.end)});
+    });
+  }
+
+  void forEachRegion(function_ref<void(const Region &)> body) {
+    Int across = b_.size(partition_.columnShares), down = b_.size(partition_.rowShares);
+    Int shares = b_.size(product_.batchCount()) * down * across;
+    auto firstShareOf = [&](Int task) { return shares * task / tasks(); };
+    b_.forEach({firstShareOf(b_.task()), firstShareOf(b_.task() + 1)}, one_, [&](Int share) {
+      Place batch = unflatten(b_, share / (down * across), product_.batch);
+      Int rowShare = share / across % down, columnShare = share % across;
+      Range rows = shareOf(b_, product_.m, schedule_.tileHeights.back(), rowShare, down);
+      Range columns = shareOf(b_, product_.n, schedule_.columnUnit(), columnShare, across);
+      Value hasWork = b_.both(rowShare < b_.select(rows.begin < rows.end, down, one_),
+                              columnShare < b_.select(columns.begin < columns.end, across, one_));
+      b_.when(hasWork, [&] {
+        forEachPiece(columns, schedule_.regionColumns, schedule_.columnUnit(),
+                     [&](Int, Range part) {
+                       forEachPiece(rows, schedule_.regionRows, schedule_.stripRows,
+                                    [&](Int, Range band) { body({batch, band, part}); });
+                     });
+      });
+    });
+  }
+
+  void forEachColumnBlock(const Region &region, function_ref<void(Int, Range)> body) {
+    forEachPiece(region.columns, schedule_.blockColumns, schedule_.columnUnit(), body);
+  }
+
+  void forEachDepthBlock(Range blocks, function_ref<void(Int, const Depth &)> body) {
+    int64_t perStep = schedule_.depthPerStep();
+    Size length = schedule_.innerDepth(), count = schedule_.innerBlocks();
+    Int each = b_.size(roundUp(ceilDiv(length, count), schedule_.lanes * perStep));
+    b_.forEach(blocks, one_, [&](Int block) {
+      Int begin = (block % b_.size(count) * each).min(b_.size(length));
+      Range inner{begin, (begin + each).min(b_.size(length))};
+      body(block, {unflatten(b_, block / b_.size(count), product_.depth.drop_back()), inner,
+                   (inner.length() + (perStep - 1)) / perStep});
+    });
+  }
+
+  /// Finds the reductions that the feeds wait for.
+  void prepare(Operand &operand, Range rows) {
+    operand.clearReductions();
+    for (ArrayRef<kernel::ReduceOp> pass : operand.own().passes) {
+      forEachDepthBlock(allDepthBlocks(),
+                        [&](Int, const Depth &depth) { reduceBlock(operand, pass, rows, depth); });
+      operand.markComplete(pass);
+    }
+  }
+
+  void multiplyRegion(const Region &region, Range depthBlocks) {
+    Operand left = leftOf(region, workspace_), right = rightOf(region, workspace_);
+    prepare(left, region.rows);
+    prepare(right, region.columns);
+    forEachDepthBlock(depthBlocks, [&](Int depthBlock, const Depth &depth) {
+      Value isFirst = (depthBlock - depthBlocks.begin).isZero();
+      Value isLast =
+          partition_.splitsDepth ? b_.truth(false) : (depthBlocks.end - depthBlock - 1).isZero();
+      forEachColumnBlock(region, [&](Int index, Range columns) {
+        Block block{index, columns, depth, isFirst, isLast};
+        if (schedule_.method == Method::Packed)
+          multiplyPacked(region, block, left, right);
+        else
+          multiplyFewRows(region, block, left, right);
+      });
+    });
+    if (partition_.splitsDepth)
+      return;
+    b_.when(region.columns.begin.isZero(), [&] { left.storeRows(); });
+    b_.when(region.rows.begin.isZero(), [&] { right.storeRows(); });
+  }
+
+  /// With one block of depth, all tiles use the same few rows, which stay in the first cache.
+  Matrix sumsAt(const Block &block, Int row) {
+    Int keeps = partition_.splitsDepth ? one_ : b_.size(isAtLeast(schedule_.depthBlocks(), 2));
+    return workspace_.sums(block.index * keeps).from(row * keeps, zero_);
+  }
+
+  /// The right block stays in the second cache, while each row of tiles goes across it.
+  void multiplyPacked(const Region &region, const Block &block, const Operand &left,
+                      const Operand &right) {
+    packRight(right, block.columns, block.depth, workspace_);
+    Value keepsLeft = b_.size(schedule_.blockColumns) < region.columns.length();
+    b_.forEach(region.rows, b_.size(schedule_.stripRows), [&](Int begin) {
+      Range strip{begin, (begin + schedule_.stripRows).min(region.rows.end)};
+      Matrix packed =
+          workspace_.left().from(b_.select(keepsLeft, begin - region.rows.begin, zero_), zero_);
+      b_.when(block.index.isZero(), [&] { packLeft(left, strip, block.depth, packed); });
+      b_.forEach(strip, b_.size(schedule_.tileRows()), [&](Int row) {
+        Range rows{row, (row + schedule_.tileRows()).min(strip.end)};
+        Matrix sums = sumsAt(block, row - region.rows.begin);
+        multiplyRowOfTiles(region, block, rows, packed.from(row - begin, zero_), sums);
+        b_.when(block.isLast,
+                [&] { emitEpilogue(b_, schedule_, region.batch, rows, block.columns, sums); });
+      });
+    });
+  }
+
+  void multiplyRowOfTiles(const Region &region, const Block &block, Range rows, const Matrix &left,
+                          const Matrix &sums) {
+    b_.forEach(block.columns.length(), schedule_.tileColumns(), [&](Int column) {
+      if (schedule_.prefetches)
+        b_.when(block.isLast, [&] {
+          prefetchEpilogue(b_, schedule_, region.batch, rows, block.columns.begin + column);
+        });
+      TileWork work{left, workspace_.panel(column), sums.from(zero_, column), block.depth.steps,
+                    block.isFirst};
+      withTileHeight(b_, schedule_, rows.length(), [&](int64_t height) {
+        if (unit_)
+          unit_->multiplyTile(height, work);
+        else
+          multiplyInRegisters(b_, schedule_, height, work);
+      });
+    });
+  }
+
+  void multiplyFewRows(const Region &region, const Block &block, const Operand &left,
+                       const Operand &right) {
+    b_.when(block.index.isZero(),
+            [&] { packLeft(left, region.rows, block.depth, workspace_.left()); });
+    FewRowsWork work{workspace_.left(), sumsAt(block, zero_), region.rows.length(),
+                     block.columns,     block.depth,          block.isFirst};
+    if (schedule_.method == Method::Dots)
+      multiplyByDots(right, work);
+    else
+      multiplyByScaledRows(right, work, workspace_.spareSums());
+    b_.when(block.isLast, [&] {
+      emitEpilogue(b_, schedule_, region.batch, region.rows, block.columns, work.sums);
+    });
+  }
+
+  void addRow(const Matrix &from, const Matrix &to, Int columns) {
+    Type vector = VectorType::get(schedule_.lanes, schedule_.word);
+    b_.forEach(columns, schedule_.lanes, [&](Int column) {
+      for (int64_t feed = 0; feed < schedule_.feeds(); ++feed) {
+        Int at = column + feed * schedule_.blockColumns;
+        Real sum(b_, b_.load(vector, to.at(zero_, at)));
+        b_.store(sum + Real(b_, b_.load(vector, from.at(zero_, at))), to.at(zero_, at));
+      }
+    });
+  }
+
+  KernelBuilder &b_;
+  const ProductSchedule &schedule_;
+  const kernel::Product &product_;
+  const Partition &partition_;
+  const WorkspaceLayout &layout_;
+  Value scratch_;
+  Workspace workspace_;
+  Int zero_, one_;
+  std::unique_ptr<MatrixUnit> unit_;
+};
+
+} // namespace
+
+ScheduledLaunch emitProduct(kernel::LaunchOp launch, const ProductSchedule &schedule,
+                            const Processor &processor) {
+  const Size &threads = schedule.partition.threads;
+  WorkspaceLayout layout(schedule);
+  Value scratch =
+      allocateScratch(launch, IntegerType::get(launch.getContext(), 8), threads * layout.bytes);
+
+  KernelBuilder b(launch, processor);
+  ProductEmitter(b, schedule, layout, scratch).emitTask();
+  ScheduledLaunch scheduled{
+      {.arguments = b.finish(), .tasks = threads, .threads = threads, .schedule = schedule.str()}};
+  if (schedule.partition.splitsDepth) {
+    KernelBuilder finish(launch, processor, kFinishSuffix);
+    ProductEmitter(finish, schedule, layout, scratch).emitFinish();
+    scheduled.after.push_back({.kernel = (launch.getName() + kFinishSuffix).str(),
+                               .arguments = finish.finish(),
+                               .tasks = threads,
+                               .threads = threads,
+                               .schedule = "adds the shares of the depth"});
+  }
+  return scheduled;
+}
+
+} // namespace nf::cpu
