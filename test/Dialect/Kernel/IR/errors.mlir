@@ -91,3 +91,27 @@ func.func @shared_launch(%x: !kernel.buffer<f32>) {
   }
   return
 }
+
+// -----
+
+func.func @product(%a: f32) {
+  kernel.launch "k" {
+    // expected-error @below {{has nests whose sizes disagree}}
+    kernel.product {
+      kernel.nest rows [M] columns [K] { kernel.feed %a : f32 }
+      kernel.nest rows [N] columns [L] { kernel.feed %a : f32 }
+      kernel.nest rows [M] columns [N] { %s = kernel.sum 0 : f32 }
+    }
+  }
+  return
+}
+
+// -----
+
+func.func @feed(%a: f32) {
+  kernel.launch "k" {
+    // expected-error @below {{has a feed or a sum outside a product}}
+    kernel.nest rows [M] columns [K] { kernel.feed %a : f32 }
+  }
+  return
+}

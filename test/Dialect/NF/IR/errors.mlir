@@ -153,3 +153,25 @@ func.func @columns(%x: !x) {
   }
   return
 }
+
+// -----
+
+!x = !nf.tensor<[M, K, 1], f32>
+!w = !nf.tensor<[1, 1, N], f32>
+func.func @dot(%x: !x, %w: !w) {
+  // expected-error @below {{cannot broadcast along an axis that it sums}}
+  %y = nf.dot %x, %w over [1] : (!x, !w) -> !nf.tensor<[M, 1, N], f32>
+  return
+}
+
+// -----
+
+!x = !nf.tensor<[K], f32>
+func.func @fused_matmul(%x: !x) {
+  // expected-error @below {{a right operand for each sum}}
+  nf.fused_matmul launch 0 over [K] rows [] columns [] depth [0] sums 2 (%x) (%x) () : (!x, !x) -> ()
+      lhs { ^bb0(%a: !x): nf.yield %a : !x }
+      rhs { ^bb0(%b: !x): nf.yield %b : !x }
+      epilogue { ^bb0(%s: !x): nf.yield %s : !x }
+  return
+}
