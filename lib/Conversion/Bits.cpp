@@ -43,7 +43,8 @@ void emitPacking(ImplicitLocOpBuilder &b, Value bytes, Value packed, const Size 
 void legalizeBitStores(BlockArgument buffer, ArrayRef<Size> shape, StringRef name) {
   if (llvm::all_of(buffer.getUsers(), storesWholeWords))
     return;
-  auto b = ImplicitLocOpBuilder::atBlockBegin(buffer.getLoc(), buffer.getOwner());
+  ImplicitLocOpBuilder b(buffer.getLoc(), buffer.getContext());
+  b.setInsertionPointToStart(buffer.getOwner());
   auto type = kernel::BufferType::get(b.getContext(), b.getI8Type());
   Size rows = product(shape.drop_back());
   Value bytes = kernel::AllocOp::create(b, type, rows * pitchInBits(shape.back()));
