@@ -20,7 +20,14 @@ std::string describe(const Condition &condition) {
          (condition.kind == Condition::Kind::Zero ? " == 0" : " >= 0");
 }
 
-std::string describe(const KernelArgument &argument, const Program &program) {
+std::string describe(const KernelArgument &argument, const Launch &launch, const Program &program) {
+  if (argument.kind == KernelArgument::Kind::TensorMap) {
+    const TensorMap &map = launch.tensorMaps[argument.index];
+    return formatv("tensor map of {0} + {1} bytes: {2} {3}, byte strides {4}, box {5}, swizzle {6}",
+                   describe(map.base, launch, program), map.byteOffset.str(), nameOf(map.dtype),
+                   str(map.sizes), str(map.byteStrides),
+                   str(std::vector<Size>(map.box.begin(), map.box.end())), map.swizzleBytes);
+  }
   if (argument.kind == KernelArgument::Kind::Operand)
     return program.operands[argument.index].name;
   if (argument.kind == KernelArgument::Kind::Temporary)
@@ -30,7 +37,7 @@ std::string describe(const KernelArgument &argument, const Program &program) {
 
 std::string describe(const Launch &launch, const Program &program) {
   auto arguments = llvm::map_range(launch.arguments, [&](const KernelArgument &argument) {
-    return describe(argument, program);
+    return describe(argument, launch, program);
   });
   std::string text = formatv("{0}<<<{1}, {2}, {3}>>>({4})", launch.kernel, launch.tasks.str(),
                              launch.threads.str(), launch.sharedBytes, llvm::join(arguments, ", "));
@@ -56,8 +63,11 @@ std::string launchNotes(const Program &program, bool isBackward) {
     note("  " + describe(check.condition));
   for (const Condition &guard : program.guards)
     note("  " + describe(guard));
-  for (const Launch &launch : program.launches)
+  for (const Launch &launch : program.launches) {
     note("  " + describe(launch, program));
+    for (const Launch &fallback : launch.fallback)
+      note("    or else " + describe(fallback, program));
+  }
   return notes;
 }
 
