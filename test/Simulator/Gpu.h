@@ -68,6 +68,8 @@ public:
     return values;
   }
 
+  cuda::Code launchPacked(const std::string &kernel, const Shape &shape, void **arguments) const;
+
   template <typename... Arguments>
   cuda::Code launch(const std::string &kernel, const Shape &shape, Arguments... arguments) const {
     void *pointers[] = {&arguments..., nullptr};
@@ -81,7 +83,6 @@ public:
 
 private:
   void open();
-  cuda::Code launchPacked(const std::string &kernel, const Shape &shape, void **arguments) const;
 
   std::unique_ptr<Simulator> simulator_;
   const cuda::Driver *driver_ = nullptr;

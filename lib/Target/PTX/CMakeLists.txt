@@ -10,6 +10,23 @@ nf_add_library(NFTargetPTX MLIR
     Memory.cpp
     NativeMath.cpp
     Packing.cpp
+    Product/BitSelect.cpp
+    Product/ChooseProduct.cpp
+    Product/Epilogue.cpp
+    Product/FmaMultiplier.cpp
+    Product/Instructions.cpp
+    Product/MappedOperand.cpp
+    Product/MmaMultiplier.cpp
+    Product/Multiplier.cpp
+    Product/Operand.cpp
+    Product/ProductLaunch.cpp
+    Product/ProductSchedule.cpp
+    Product/SharedTile.cpp
+    Product/Shares.cpp
+    Product/SumOfShares.cpp
+    Product/Tiles.cpp
+    Product/WarpKernel.cpp
+    Product/WarpgroupKernel.cpp
     PTXBackend.cpp
     Reducer.cpp
     RowKernel.cpp

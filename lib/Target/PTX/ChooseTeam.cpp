@@ -7,7 +7,8 @@ namespace nf::ptx {
 SweptLoads::SweptLoads(const kernel::NestAnalysis &analysis, const Packing &packing) {
   for (const kernel::Phase &phase : analysis.phases())
     for (Operation *op : analysis.sweptOps(phase))
-      if (isa<kernel::LoadOp>(op) && !maskOf(op) && packing.isVector(op->getResult(0)))
+      if (isa<kernel::LoadOp>(op) && !maskOf(op) && !isOfBits(op) &&
+          packing.isVector(op->getResult(0)))
         ++sweeps[op];
   for (bool isReused : {true, false})
     for (auto [op, count] : sweeps)

@@ -16,6 +16,21 @@ using namespace mlir;
 namespace nf::ptx {
 namespace {
 
+/// A kernel's only generic pointers are to tensor maps. A gpu.func cannot carry these attributes.
+void passTensorMapsByValue(LLVM::LLVMFuncOp kernel) {
+  constexpr int kMapBytes = 128, kMapAlignment = 64;
+  Builder b(kernel);
+  for (auto [index, type] : llvm::enumerate(kernel.getArgumentTypes())) {
+    if (type != LLVM::LLVMPointerType::get(b.getContext()))
+      continue;
+    kernel.setArgAttr(index, LLVM::LLVMDialect::getByValAttrName(),
+                      TypeAttr::get(LLVM::LLVMArrayType::get(b.getI8Type(), kMapBytes)));
+    kernel.setArgAttr(index, LLVM::LLVMDialect::getAlignAttrName(),
+                      b.getI64IntegerAttr(kMapAlignment));
+    kernel.setArgAttr(index, "nvvm.grid_constant", b.getUnitAttr());
+  }
+}
+
 struct ConvertToNVVMPass : PassWrapper<ConvertToNVVMPass, OperationPass<>> {
   MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(ConvertToNVVMPass)
 
@@ -41,7 +56,9 @@ struct ConvertToNVVMPass : PassWrapper<ConvertToNVVMPass, OperationPass<>> {
     target.addLegalDialect("builtin", "llvm", "nvvm");
     target.addLegalOp(getOperation()->getName());
     if (failed(applyFullConversion(getOperation(), target, std::move(patterns))))
-      signalPassFailure();
+      return signalPassFailure();
+
+    getOperation()->walk(passTensorMapsByValue);
   }
 };
 

@@ -38,11 +38,17 @@ Value Int::apply(Int other, Leading... leading) const {
 Int Int::operator+(Int other) const { return {*builder_, apply<arith::AddIOp>(other)}; }
 Int Int::operator-(Int other) const { return {*builder_, apply<arith::SubIOp>(other)}; }
 Int Int::operator*(Int other) const { return {*builder_, apply<arith::MulIOp>(other)}; }
+Int Int::operator^(Int other) const { return {*builder_, apply<arith::XOrIOp>(other)}; }
+Int Int::operator|(Int other) const { return {*builder_, apply<arith::OrIOp>(other)}; }
+Int Int::operator<<(Int other) const { return {*builder_, apply<arith::ShLIOp>(other)}; }
+Int Int::operator>>(Int other) const { return {*builder_, apply<arith::ShRSIOp>(other)}; }
+Int Int::operator&(int64_t bits) const { return {*builder_, apply<arith::AndIOp>(like(bits))}; }
 Int Int::min(Int other) const { return {*builder_, apply<arith::MinSIOp>(other)}; }
 Value Int::operator<(Int other) const {
   return apply<arith::CmpIOp>(other, arith::CmpIPredicate::slt);
 }
 Value Int::isZero() const { return apply<arith::CmpIOp>(like(0), arith::CmpIPredicate::eq); }
+Value Int::isNonZero() const { return apply<arith::CmpIOp>(like(0), arith::CmpIPredicate::ne); }
 
 Int Int::trailingOnes() const {
   Value flipped = apply<arith::XOrIOp>(*this + 1);
@@ -80,6 +86,11 @@ Int KernelBuilder::size(const Size &size) {
   return {*this, arguments_.size(*this, getLoc(), size)};
 }
 
+KernelArgument KernelBuilder::describe(Value buffer) {
+  size_t position = cast<BlockArgument>(argument(buffer)).getArgNumber();
+  return arguments_.list()[position - tensorMaps_.size()];
+}
+
 Value KernelBuilder::both(Value mask, Value other) {
   if (!mask || !other)
     return mask ? mask : other;
@@ -99,6 +110,27 @@ void KernelBuilder::when(Value mask, function_ref<void()> body) {
   body();
 }
 
+void KernelBuilder::either(Value condition, function_ref<void()> body,
+                           function_ref<void()> otherwise) {
+  auto branch = scf::IfOp::create(*this, condition, /*withElseRegion=*/true);
+  InsertionGuard guard(*this);
+  setInsertionPointToStart(branch.thenBlock());
+  body();
+  setInsertionPointToStart(branch.elseBlock());
+  otherwise();
+}
+
+void KernelBuilder::repeatUntil(function_ref<Value()> isDone) {
+  auto poll = [&](OpBuilder &, Location, ValueRange) {
+    Value done = isDone(), always = arith::ConstantIntOp::create(*this, getI1Type(), 1);
+    scf::ConditionOp::create(*this, arith::XOrIOp::create(*this, done, always), ValueRange());
+  };
+  scf::WhileOp::create(*this, TypeRange(), ValueRange(), poll,
+                       [&](OpBuilder &, Location, ValueRange) { scf::YieldOp::create(*this); });
+}
+
+Value KernelBuilder::zero(Type type) { return arith::ConstantOp::create(*this, getZeroAttr(type)); }
+
 Values KernelBuilder::whenOrZeros(Value mask, function_ref<Values()> body) {
   if (!mask)
     return body();
@@ -116,10 +148,16 @@ Values KernelBuilder::whenOrZeros(Value mask, function_ref<Values()> body) {
   branch.getThenRegion().takeBody(taken);
   InsertionGuard guard(*this);
   setInsertionPointToStart(branch.elseBlock());
-  scf::YieldOp::create(*this, llvm::map_to_vector(results, [&](Value result) -> Value {
-    return arith::ConstantOp::create(*this, getZeroAttr(result.getType()));
-  }));
+  scf::YieldOp::create(
+      *this, llvm::map_to_vector(results, [&](Value result) { return zero(result.getType()); }));
   return branch.getResults();
+}
+
+Values KernelBuilder::updateWhen(Value condition, ValueRange values, function_ref<Values()> body) {
+  return scf::IfOp::create(
+             *this, condition, [&](OpBuilder &, Location) { scf::YieldOp::create(*this, body()); },
+             [&](OpBuilder &, Location) { scf::YieldOp::create(*this, values); })
+      .getResults();
 }
 
 Values KernelBuilder::loop(Int begin, Int end, Int step, ValueRange initial,

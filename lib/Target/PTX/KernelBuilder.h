@@ -26,13 +26,22 @@ public:
   Int operator-(Int other) const;
   Int operator*(Int other) const;
   mlir::Value operator<(Int other) const;
+  Int operator^(Int other) const;
+  Int operator|(Int other) const;
+  Int operator<<(Int other) const;
+  /// Keeps the sign.
+  Int operator>>(Int other) const;
   Int min(Int other) const;
 
   Int operator+(int64_t other) const { return *this + like(other); }
   Int operator-(int64_t other) const { return *this - like(other); }
   Int operator*(int64_t other) const { return *this * like(other); }
   mlir::Value operator<(int64_t other) const { return *this < like(other); }
+  Int operator^(int64_t other) const { return *this ^ like(other); }
+  Int operator>>(int64_t other) const { return *this >> like(other); }
+  Int operator&(int64_t bits) const;
   mlir::Value isZero() const;
+  mlir::Value isNonZero() const;
   /// Of an i32: how many of the lowest bits are set in a row.
   Int trailingOnes() const;
 
@@ -53,12 +62,17 @@ using Values = llvm::SmallVector<mlir::Value>;
 /// Builds one kernel. Wherever a mask is taken, null means true.
 class KernelBuilder : public mlir::ImplicitLocOpBuilder {
 public:
-  /// Starts a kernel for `launch` at the end of `gpuModule`.
-  KernelBuilder(mlir::Operation *gpuModule, kernel::LaunchOp launch, int maxThreads);
-  /// Ends the kernel, and fills in the arguments and shared memory of `launch`.
+  /// Starts a kernel for `launch` at the end of `gpuModule`, under its name and `suffix`.
+  KernelBuilder(mlir::Operation *gpuModule, kernel::LaunchOp launch, int maxThreads,
+                llvm::StringRef suffix = "");
+  /// Ends the kernel, and fills in the name, arguments and shared memory of `launch`.
   void finish(Launch &launch, std::optional<int> blocksPerMultiprocessor = {});
 
   mlir::Value argument(mlir::Value outside) { return arguments_[outside]; }
+  /// How the runtime knows a buffer.
+  KernelArgument describe(mlir::Value buffer);
+  /// The generic address of a new argument that holds `map`.
+  mlir::Value tensorMap(TensorMap map);
   Int size(const Size &size);
   Int thread() { return thread_; }
   Int block() { return block_; }
@@ -67,10 +81,18 @@ public:
   mlir::Value both(mlir::Value mask, mlir::Value other);
   mlir::Value select(mlir::Value mask, mlir::Value value, mlir::Value otherwise);
   void when(mlir::Value mask, llvm::function_ref<void()> body);
+  void either(mlir::Value condition, llvm::function_ref<void()> body,
+              llvm::function_ref<void()> otherwise);
+  void repeatUntil(llvm::function_ref<mlir::Value()> isDone);
   /// What `body` gives, or zeros where the mask is false.
   Values whenOrZeros(mlir::Value mask, llvm::function_ref<Values()> body);
+  /// What `body` gives, or `values` where the condition is false.
+  Values updateWhen(mlir::Value condition, mlir::ValueRange values,
+                    llvm::function_ref<Values()> body);
   Values loop(Int begin, Int end, Int step, mlir::ValueRange initial,
               llvm::function_ref<Values(Int, Values)> body);
+
+  mlir::Value zero(mlir::Type type);
 
   // Vectors. `join` takes scalars or vectors, a power of two of them.
   mlir::Value spread(mlir::Value value, int lanes);
@@ -128,6 +150,8 @@ private:
 
   mlir::Operation *function_;
   KernelArguments arguments_;
+  /// Their arguments come before all others.
+  std::vector<TensorMap> tensorMaps_;
   Int thread_, block_;
   mlir::Value shared_;
   int64_t sharedBytes_ = 0;

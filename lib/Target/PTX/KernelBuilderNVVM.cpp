@@ -2,10 +2,8 @@
 // compile.
 #include "KernelBuilder.h"
 
-#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
-#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;
@@ -28,15 +26,17 @@ Operation *createKernelModule(ModuleOp module) {
   auto kernels = gpu::GPUModuleOp::create(b, "nf$kernels");
   b.setInsertionPointToStart(kernels.getBody());
   LLVM::GlobalOp::create(b, LLVM::LLVMArrayType::get(b.getI8Type(), 0), /*isConstant=*/false,
-                         LLVM::Linkage::External, kSharedSymbol, Attribute(), kLineBytes,
+                         LLVM::Linkage::External, kSharedSymbol, Attribute(), kSwizzleBytes,
                          static_cast<unsigned>(NVVM::NVVMMemorySpace::Shared));
   return kernels;
 }
 
-KernelBuilder::KernelBuilder(Operation *gpuModule, kernel::LaunchOp launch, int maxThreads)
+KernelBuilder::KernelBuilder(Operation *gpuModule, kernel::LaunchOp launch, int maxThreads,
+                             StringRef suffix)
     : ImplicitLocOpBuilder(
           atBlockEnd(launch.getLoc(), cast<gpu::GPUModuleOp>(gpuModule).getBody())),
-      function_(gpu::GPUFuncOp::create(*this, launch.getName(), getFunctionType({}, {}))),
+      function_(gpu::GPUFuncOp::create(*this, (launch.getName() + suffix).str(),
+                                       getFunctionType({}, {}))),
       arguments_(pointerTo(getContext(), NVVM::NVVMMemorySpace::Global),
                  [this](unsigned, Type type) {
                    return function_->getRegion(0).addArgument(type, function_->getLoc());
@@ -60,8 +60,18 @@ void KernelBuilder::finish(Launch &launch, std::optional<int> blocksPerMultiproc
     function->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(),
                       getI32IntegerAttr(*blocksPerMultiprocessor));
   function->setAttr("nf.schedule", getStringAttr(launch.schedule));
-  launch.arguments = arguments_.list();
+  for (int index = 0; index < std::ssize(tensorMaps_); ++index)
+    launch.arguments.push_back({KernelArgument::Kind::TensorMap, index});
+  llvm::append_range(launch.arguments, arguments_.list());
+  launch.kernel = function.getName().str();
+  launch.tensorMaps = tensorMaps_;
   launch.sharedBytes = sharedBytes_;
+}
+
+Value KernelBuilder::tensorMap(TensorMap map) {
+  tensorMaps_.push_back(std::move(map));
+  return function_->getRegion(0).insertArgument(
+      tensorMaps_.size() - 1, LLVM::LLVMPointerType::get(getContext()), function_->getLoc());
 }
 
 Value KernelBuilder::shuffle(Value value, Int lane, bool isRelative) {
@@ -141,14 +151,10 @@ void KernelBuilder::sendToBlock(Int rank, Value value, Value slot, Value signal)
 }
 
 void KernelBuilder::awaitSignal(Value signal, Int parity) {
-  auto poll = [&](OpBuilder &, Location, ValueRange) {
-    Value isDone = NVVM::MBarrierTryWaitOp::create(*this, getI1Type(), signal, parity.value(),
-                                                   /*ticks=*/Value(), NVVM::MemScopeKind::CLUSTER);
-    Value always = arith::ConstantIntOp::create(*this, getI1Type(), 1);
-    scf::ConditionOp::create(*this, arith::XOrIOp::create(*this, isDone, always), ValueRange());
-  };
-  scf::WhileOp::create(*this, TypeRange(), ValueRange(), poll,
-                       [&](OpBuilder &, Location, ValueRange) { scf::YieldOp::create(*this); });
+  repeatUntil([&] {
+    return NVVM::MBarrierTryWaitOp::create(*this, getI1Type(), signal, parity.value(),
+                                           /*ticks=*/Value(), NVVM::MemScopeKind::CLUSTER);
+  });
 }
 
 } // namespace nf::ptx

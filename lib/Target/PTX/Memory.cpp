@@ -1,10 +1,12 @@
 #include "Memory.h"
 
+#include "mlir/Dialect/Arith/IR/Arith.h"
+
 using namespace mlir;
 
 namespace nf::ptx {
 
-static Type lanesOf(Type element, int lanes) {
+Type lanesOf(Type element, int lanes) {
   return lanes == 1 ? element : VectorType::get(lanes, element);
 }
 
@@ -29,6 +31,22 @@ Int positionOf(KernelBuilder &b, Operation *op, const Place &place) {
     if (stride != 0)
       position = position + index * b.size(stride);
   return position;
+}
+
+Size rowStrideOf(Operation *op) {
+  size_t rowAxes = cast<kernel::NestOp>(op->getParentOp()).getRows().size();
+  return rowAxes == 0 ? 0 : kernel::stridesOf(op)[rowAxes - 1];
+}
+
+/// What a lane of a place adds to its position, as strides and their counts.
+static SmallVector<std::pair<Size, int64_t>, 3> shiftsOf(Operation *op, const Packing &packing,
+                                                         const Place &place, int lane) {
+  ArrayRef<Size> strides = kernel::stridesOf(op);
+  SmallVector<std::pair<Size, int64_t>, 3> shifts{{rowStrideOf(op), place.rowShift},
+                                                  {strides.back(), place.shift},
+                                                  {strides[packing.axis], lane}};
+  llvm::erase_if(shifts, [](const auto &shift) { return shift.second == 0; });
+  return shifts;
 }
 
 Stash::Stash(KernelBuilder &b, Type element, int lanes, int packs, int threads, Int owner)
@@ -94,16 +112,31 @@ Value Access::pointer(const Place &place, int lane) const {
     return b_.advance(b_.advance(base, element_, first_ + place.column), element_,
                       place.shift + lane);
   }
-  ArrayRef<Size> strides = kernel::stridesOf(op_);
+  if (isOfBits(op_)) {
+    auto [position, bytes] = bitPosition(place, lane);
+    return b_.advance(b_.advance(base, b_.getI8Type(), position >> 3), b_.getI8Type(), bytes);
+  }
   base = b_.advance(base, element_, positionOf(b_, op_, place));
-  for (auto [stride, count] :
-       {std::pair(strides.back(), place.shift), std::pair(strides[packing_.axis], int64_t{lane})})
-    if (count != 0)
-      base = b_.advance(base, element_, b_.size(stride) * count);
+  for (const auto &[stride, count] : shiftsOf(op_, packing_, place, lane))
+    base = b_.advance(base, element_, b_.size(stride) * count);
   return base;
 }
 
+std::pair<Int, int64_t> Access::bitPosition(const Place &place, int lane) const {
+  Int position = positionOf(b_, op_, place);
+  int64_t bytes = 0;
+  for (const auto &[stride, count] : shiftsOf(op_, packing_, place, lane)) {
+    if (std::optional<int64_t> bits = (stride * count).constant(); bits && *bits % 8 == 0)
+      bytes += *bits / 8;
+    else
+      position = position + b_.size(stride) * count;
+  }
+  return {position, bytes};
+}
+
 Value Access::loadOne(const Place &place) const {
+  if (isOfBits(op_))
+    return b_.lane(load(Pack{place}), 0);
   Value address = pointer(place);
   return b_.whenOrZeros(place.mask, [&] { return Values{b_.load(element_, address, read_)}; })
       .front();
@@ -115,22 +148,57 @@ void Access::storeOne(const Place &place, Value value) const {
 }
 
 Value Access::load(const Pack &pack, Value mask) const {
+  return receive(pack, request(pack, mask));
+}
+
+Values Access::request(const Pack &pack, Value mask) const {
   // Addresses are made outside the branch, which leaves it short enough to become a predicate.
   Values addresses;
   for (int lane = 0; lane < pack.lanes; lane += lanes_)
     addresses.push_back(pointer(pack, lane));
+  auto loadFrom = [&](Value address) -> Value {
+    if (!isOfBits(op_))
+      return b_.load(lanesOf(element_, lanes_), address, read_);
+    return arith::ExtUIOp::create(b_, b_.getI32Type(), b_.load(b_.getI8Type(), address, read_));
+  };
   auto loadWhen = [&](Value condition, ValueRange from) {
-    return b_.whenOrZeros(b_.both(pack.mask, condition), [&] {
-      return llvm::map_to_vector(
-          from, [&](Value address) { return b_.load(lanesOf(element_, lanes_), address, read_); });
-    });
+    return b_.whenOrZeros(b_.both(pack.mask, condition),
+                          [&] { return llvm::map_to_vector(from, loadFrom); });
   };
   if (!mask || !isa<VectorType>(mask.getType()))
-    return b_.join(loadWhen(mask, addresses));
+    return loadWhen(mask, addresses);
   Values lanes;
   for (int lane = 0; lane < pack.lanes; ++lane)
     lanes.push_back(loadWhen(b_.lane(mask, lane), addresses[lane]).front());
-  return b_.join(lanes);
+  return lanes;
+}
+
+Value Access::receive(const Pack &pack, ValueRange requested) const {
+  if (!isOfBits(op_))
+    return b_.join(requested);
+  Values bits;
+  for (int lane = 0; lane < pack.lanes; lane += lanes_) {
+    Int byte(b_, requested[lane / lanes_]);
+    if (lanes_ < 8)
+      byte = byte >> (bitPosition(pack, lane).first.narrow() & 7);
+    for (int bit = 0; bit < std::min(lanes_, pack.lanes); ++bit)
+      bits.push_back((byte & (1 << bit)).isNonZero());
+  }
+  return b_.join(bits);
+}
+
+void Access::storeBits(const Pack &pack, Value value) const {
+  constexpr int kWordBits = 32;
+  int sharers = kWordBits / pack.lanes;
+  Int none = b_.thread().like(0), word = none, part = b_.thread() % sharers;
+  for (int lane = 0; lane < pack.lanes; ++lane)
+    word =
+        word | Int(b_, b_.select(b_.lane(value, lane), none.like(1 << lane).value(), none.value()));
+  word = Int(b_, b_.select(pack.mask, word.value(), none.value())) << part * pack.lanes;
+  for (int distance = 1; distance < sharers; distance *= 2)
+    word = word | Int(b_, b_.swapWithThread(word.value(), distance));
+  Value address = pointer(pack);
+  b_.when(b_.both(pack.mask, part.isZero()), [&] { b_.store(word.value(), address); });
 }
 
 void Access::store(const Pack &pack, Value value) const {

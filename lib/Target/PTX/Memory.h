@@ -13,6 +13,8 @@ struct Place {
   /// Added to the column and the innermost index. It is kept apart to end in an instruction's
   /// offset.
   int64_t shift = 0;
+  /// Added in the same way to the index on the last row axis.
+  int64_t rowShift = 0;
   /// Whether the place exists.
   mlir::Value mask;
 };
@@ -28,10 +30,14 @@ struct Pack : Place {
   Pack where(KernelBuilder &b, mlir::Value condition) const;
 };
 
+/// A vector, or for one lane a scalar.
+mlir::Type lanesOf(mlir::Type element, int lanes);
 /// The index on each axis, slowest first, of element number `flat`.
 llvm::SmallVector<Int, 4> unflatten(Int flat, llvm::ArrayRef<Size> extents);
-/// The position of a load, store, total or index, the place's shift aside.
+/// The position of a load, store, total or index, the place's shifts aside.
 Int positionOf(KernelBuilder &b, mlir::Operation *op, const Place &place);
+/// The stride of such an op along the last row axis.
+Size rowStrideOf(mlir::Operation *op);
 
 /// Packs in shared memory, for each of `threads` owners. The owners' slots lie side by side, so
 /// with no bank conflict.
@@ -75,10 +81,19 @@ public:
   /// A pack that does not exist reads as zero, and so do lanes where `mask` is false.
   mlir::Value load(const Pack &pack, mlir::Value mask = {}) const;
   void store(const Pack &pack, mlir::Value value) const;
+  /// The two halves of load(), between which other work can hide its latency.
+  Values request(const Pack &pack, mlir::Value mask = {}) const;
+  mlir::Value receive(const Pack &pack, mlir::ValueRange requested) const;
+  /// Stores to a buffer of bits. Neighbouring threads must have neighbouring packs, from a multiple
+  /// of 32 columns on, and the whole warp must come.
+  void storeBits(const Pack &pack, mlir::Value value) const;
   /// Fills a pack of `stash`. It is complete once the group of copies has been awaited.
   void copyTo(const Stash &stash, int index, const Pack &pack) const;
 
 private:
+  /// In a buffer of bits: a position, and whole bytes beyond it that are known while compiling.
+  std::pair<Int, int64_t> bitPosition(const Place &place, int lane) const;
+
   KernelBuilder &b_;
   mlir::Operation *op_;
   const Packing &packing_;

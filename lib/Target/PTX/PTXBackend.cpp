@@ -79,6 +79,11 @@ public:
   }
   int64_t widestStridedRow(const TargetOptions &) const override { return ptx::kWidestBand; }
 
+  /// Without tensor cores the product itself is slow enough to hide more.
+  PrologueCosts prologueCosts(const TargetOptions &) const override {
+    return {.reach = 128, .hidden = 2, .launch = int64_t{1} << 26};
+  }
+
   void addSchedule(OpPassManager &passes, ScheduleContext &context) const override {
     passes.addPass(ptx::createSchedulePass(&context));
     passes.addPass(createCSEPass());

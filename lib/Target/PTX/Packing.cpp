@@ -21,7 +21,11 @@ Value maskOf(Operation *op) {
       .Default(Value());
 }
 
+bool isOfBits(Operation *access) { return kernel::elementTypeOf(bufferOf(access)).isInteger(1); }
+
 static bool movesAlong(Operation *op, size_t axis) {
+  if (isa<kernel::SumOp>(op))
+    return true;
   ArrayRef<Size> strides = kernel::stridesOf(op);
   return !strides.empty() && strides[axis] != 0;
 }
@@ -149,12 +153,13 @@ static bool isAligned(Operation *access, size_t axis, int lanes, SizeFacts &fact
   return facts.areMultiples(terms, lanes * bytes);
 }
 
-Packing choosePacking(const kernel::NestAnalysis &analysis, SizeFacts &facts, bool isAcrossRows) {
+Packing choosePacking(const kernel::NestAnalysis &analysis, SizeFacts &facts, bool isAcrossRows,
+                      std::optional<int> mostLanes) {
   kernel::NestOp nest = analysis.nest();
   Packing packing = singleElements(nest, isAcrossRows);
   if (!nest.getOps<kernel::TotalOp>().empty())
     return packing;
-  packing.lanes = lanesFor(nest, packing.axis);
+  packing.lanes = mostLanes.value_or(lanesFor(nest, packing.axis));
   // A size that varies gets two classes, not one for each power of two.
   Size inner = (isAcrossRows ? nest.getRows() : nest.getColumns()).back().substitute(facts.fixed());
   while (packing.lanes > 1 && !facts.areMultiples({&inner, 1}, packing.lanes))
@@ -167,6 +172,12 @@ Packing choosePacking(const kernel::NestAnalysis &analysis, SizeFacts &facts, bo
   for (Operation &op : *nest.getBody()) {
     if (!isContiguous(&op, packing))
       continue;
+    if (isOfBits(&op)) {
+      // A pack has at most eight lanes, so an aligned one lies within a byte.
+      if (facts.areMultiples(startsOfPacks(&op, packing.axis, 1), packing.lanes))
+        packing.accessLanes[&op] = packing.lanes;
+      continue;
+    }
     int lanes = std::min(packing.lanes, kAccessBytes / elementBytes(&op));
     if (isAligned(&op, packing.axis, lanes, facts))
       packing.accessLanes[&op] = lanes;

@@ -14,6 +14,8 @@ inline int bytesOf(mlir::Type type) { return static_cast<int>(type.getIntOrFloat
 mlir::Value bufferOf(mlir::Operation *op);
 /// The mask of a load or total; null if it has none.
 mlir::Value maskOf(mlir::Operation *op);
+/// Whether a load or store is of a buffer with one bit an element.
+bool isOfBits(mlir::Operation *access);
 /// Whether neighbouring rows read the same elements, which are then found in the cache.
 bool isWeight(mlir::Operation *op);
 /// The values of a nest that change along one of its axes, counted rows first.
@@ -44,7 +46,8 @@ bool liesAcrossRows(const kernel::NestAnalysis &analysis);
 
 /// Packs of one element.
 Packing singleElements(kernel::NestOp nest, bool isAcrossRows = false);
+/// Without `mostLanes`, a pack fills one access of the nest's activations.
 Packing choosePacking(const kernel::NestAnalysis &analysis, SizeFacts &facts,
-                      bool isAcrossRows = false);
+                      bool isAcrossRows = false, std::optional<int> mostLanes = {});
 
 } // namespace nf::ptx

@@ -29,7 +29,11 @@ Result<Overrides> Overrides::parse(const SymbolValues &values) {
                            {"shared", &Overrides::shared, {0, 1}},
                            {"stream", &Overrides::stream, {0, 1}},
                            {"persistent", &Overrides::persistent, {0, 1}},
-                           {"weights", &Overrides::weights, {0, 1}}};
+                           {"weights", &Overrides::weights, {0, 1}},
+                           {"tile", &Overrides::tile, {4, 16, 32, 64, 128, 256}},
+                           {"splits", &Overrides::splits, {1, 2, 3, 4, 6, 8, 16, 32}},
+                           {"wgmma", &Overrides::wgmma, {0, 1}},
+                           {"multicast", &Overrides::multicast, {0, 1}}};
   Overrides overrides;
   for (const auto &value : values) {
     const Entry *entry =

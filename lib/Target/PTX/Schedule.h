@@ -13,6 +13,8 @@ namespace nf::ptx {
 inline constexpr int kWarpThreads = 32;
 /// A line of the cache, and a row of the banks of shared memory.
 inline constexpr int kLineBytes = 128;
+/// The pattern in which a tile is swizzled repeats after this much shared memory.
+inline constexpr int kSwizzleBytes = 8 * kLineBytes;
 inline constexpr int kMapThreads = 256;
 /// The most columns of rows that lie side by side in memory and are held on chip.
 inline constexpr int64_t kWidestBand = 1024;
@@ -20,10 +22,10 @@ inline constexpr int64_t kWidestBand = 1024;
 /// The most shared memory that a block can use on any card that `facts` allow.
 int64_t sharedBytesPerBlock(Target target, SizeFacts &facts);
 
-/// TargetOptions::schedule, checked. docs/gpu.md says what each entry does.
+/// TargetOptions::schedule, checked. docs/gpu.md and docs/gpu-products.md explain each entry.
 struct Overrides {
   std::optional<int> steps, blockThreads, cluster, stages, blocks, shared, stream, persistent,
-      weights;
+      weights, tile, splits, wgmma, multicast;
   static Result<Overrides> parse(const SymbolValues &values);
 };
 

@@ -1,6 +1,7 @@
 // Replaces each kernel.launch by a gpu.func.
 #include "Kernels.h"
 #include "Passes.h"
+#include "Product/ProductLaunch.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
@@ -16,10 +17,12 @@ namespace {
 class Scheduler {
 public:
   Scheduler(ModuleOp module, ScheduleContext &context, const Overrides &overrides)
-      : kernels_(createKernelModule(module)), facts_(context.facts),
+      : kernels_(createKernelModule(module)), context_(context), facts_(context.facts),
         target_(context.options.target), overrides_(overrides) {}
 
   FailureOr<ScheduledLaunch> operator()(kernel::LaunchOp op) {
+    if (kernel::productOf(op))
+      return scheduleProduct(kernels_, op, context_, overrides_);
     std::vector<kernel::NestAnalysis> nests;
     for (kernel::NestOp nest : op.getOps<kernel::NestOp>())
       nests.emplace_back(nest);
@@ -70,6 +73,7 @@ private:
   }
 
   Operation *kernels_;
+  ScheduleContext &context_;
   SizeFacts &facts_;
   Target target_;
   const Overrides &overrides_;
@@ -113,6 +117,7 @@ private:
         failed(readValues(schedule_, context.options.schedule)))
       return failure();
     context.options.target = target_;
+    context.options.precision = tf32_ ? Precision::TF32 : Precision::F32;
     context.facts = SizeFacts({}, std::move(example));
     return success();
   }
@@ -130,6 +135,7 @@ private:
   Option<Target> target_{*this, "target", llvm::cl::desc("The GPU"), llvm::cl::init(Target::SM80),
                          llvm::cl::values(clEnumValN(Target::SM80, "sm_80", "Ampere and later"),
                                           clEnumValN(Target::SM90A, "sm_90a", "Hopper"))};
+  Option<bool> tf32_{*this, "tf32", llvm::cl::desc("Let f32 products use tensor cores")};
   ListOption<std::string> example_{*this, "example",
                                    llvm::cl::desc("Typical sizes, as name=value")};
   ListOption<std::string> schedule_{*this, "schedule", llvm::cl::desc("Overrides, as name=value")};

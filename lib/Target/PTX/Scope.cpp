@@ -80,6 +80,8 @@ Value Scope::emitLane(Operation *op, const Pack &pack, int lane) {
 Value Scope::emitIndex(kernel::IndexOp op, const Place &place, int lane) {
   ArrayRef<Size> strides = op.getStrides();
   Int position = positionOf(b_, op, place) + b_.size(strides.back()) * place.shift;
+  if (place.rowShift != 0)
+    position = position + b_.size(rowStrideOf(op)) * place.rowShift;
   return (position + b_.size(strides[packing_.axis]) * lane).value();
 }
 

@@ -1,11 +1,6 @@
 // ptxas accepts every kernel for both targets, and keeps the norms in registers.
 #include "Harness.h"
-
-#include <filesystem>
-#include <fstream>
-#include <spawn.h>
-#include <sys/wait.h>
-#include <unistd.h>
+#include "Ptxas.h"
 
 namespace nf::test {
 namespace {
@@ -15,35 +10,15 @@ using enum DType;
 class Assembler : public testing::TestWithParam<Target> {
 protected:
   void SetUp() override {
-    if (!std::filesystem::exists(NF_PTXAS))
+    if (!hasPtxas())
       GTEST_SKIP() << "ptxas was not found";
   }
 
-  /// With `mayUseLocalMemory` false, a spill or a stack is an error.
   static void expectAssembles(const Case &call, bool mayUseLocalMemory) {
     NF_ASSERT_ASSIGN(programs, programsOf(call));
-    std::string path = testing::TempDir() + "normfuse-" + std::to_string(getpid()) + ".ptx";
-    std::vector<std::string> arguments{
-        NF_PTXAS, "-arch", std::string(nameOf(call.target)), "-Werror", "-o", "/dev/null", path};
-    if (!mayUseLocalMemory)
-      arguments.insert(arguments.end(), {"--warn-on-spills", "--warn-on-local-memory-usage"});
-    for (const Program &program : programs) {
-      std::ofstream(path) << program.code;
-      EXPECT_TRUE(succeeds(arguments)) << call.str() << ": " << program.launches[0].schedule;
-    }
-    std::filesystem::remove(path);
-  }
-
-private:
-  static bool succeeds(std::vector<std::string> &arguments) {
-    std::vector<char *> argv;
-    for (std::string &argument : arguments)
-      argv.push_back(argument.data());
-    argv.push_back(nullptr);
-    pid_t child = 0;
-    int status = 0;
-    return posix_spawn(&child, argv[0], nullptr, nullptr, argv.data(), environ) == 0 &&
-           waitpid(child, &status, 0) == child && status == 0;
+    for (const Program &program : programs)
+      EXPECT_EQ(complaintsOfPtxas(program, mayUseLocalMemory), "")
+          << call.str() << ": " << program.launches[0].schedule;
   }
 };
 INSTANTIATE_TEST_SUITE_P(, Assembler, testing::Values(Target::SM80, Target::SM90A),
