@@ -245,9 +245,10 @@ Value KernelBuilder::allocate(Type element, int64_t count) {
                                 size(count).value(), kCacheLineBytes);
 }
 
-void KernelBuilder::prefetch(Value pointer) {
-  constexpr int kRead = 0, kFirstCache = 3, kData = 1;
-  LLVM::Prefetch::create(*this, pointer, kRead, kFirstCache, kData);
+void KernelBuilder::prefetch(Value pointer, Cache cache) {
+  constexpr int kRead = 0, kFirstCache = 3, kSecondCache = 2, kData = 1;
+  LLVM::Prefetch::create(*this, pointer, kRead, cache == Cache::First ? kFirstCache : kSecondCache,
+                         kData);
 }
 
 void KernelBuilder::stream(Value vector, Value pointer) {

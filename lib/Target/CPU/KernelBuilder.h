@@ -112,7 +112,8 @@ public:
   void store(mlir::Value value, mlir::Value pointer);
   /// On the stack, aligned to a cache line.
   mlir::Value allocate(mlir::Type element, int64_t count);
-  void prefetch(mlir::Value pointer);
+  enum class Cache : uint8_t { First, Second };
+  void prefetch(mlir::Value pointer, Cache cache = Cache::First);
   /// A store past the cache, aligned to its size. The kernel will end with the fence it needs.
   void stream(mlir::Value vector, mlir::Value pointer);
 

@@ -1,7 +1,7 @@
 #include "Epilogue.h"
 
 #include "../Bits.h"
-#include "Operand.h"
+#include "../Scope.h"
 
 using namespace mlir;
 
@@ -12,8 +12,10 @@ static Place placeOf(Place batch, Int row, Int column) {
   return batch;
 }
 
-static void emitPack(KernelBuilder &b, const ProductSchedule &schedule, Scope scope,
-                     const Pack &pack, const Matrix &sums) {
+static void emitPack(KernelBuilder &b, const ProductSchedule &schedule, const Pack &pack,
+                     const Matrix &sums) {
+  Scope scope(b, schedule.epilogue);
+  scope.computeRun(pack.place);
   kernel::NestOp nest = schedule.epilogue.nest();
   for (auto op : nest.getOps<kernel::SumOp>()) {
     auto feed = static_cast<int64_t>(op.getIndex());
@@ -35,29 +37,23 @@ static void emitPack(KernelBuilder &b, const ProductSchedule &schedule, Scope sc
 void emitEpilogue(KernelBuilder &b, const ProductSchedule &schedule, const Place &batch, Range rows,
                   Range columns, const Matrix &sums) {
   int lanes = schedule.epilogueLanes;
-  b.when(columns.begin < columns.end, [&] {
+  auto emitColumn = [&](Int column, Int count) {
     b.forEach(rows, b.size(1), [&](Int row) {
-      Scope scope(b, schedule.epilogue);
-      scope.computeRun(placeOf(batch, row, b.size(0)));
-      auto emitAt = [&](Int column, Int count) {
-        emitPack(b, schedule, scope, {placeOf(batch, row, column), column, lanes, count},
-                 sums.from(row - rows.begin, column - columns.begin));
-      };
-      Int split = columns.end - (columns.length() & (lanes - 1));
-      b.forEach({columns.begin, split}, b.size(lanes),
-                [&](Int column) { emitAt(column, b.size(lanes)); });
-      if (Size tail = mod(schedule.product.n, lanes); tail != 0)
-        b.when(split < columns.end, [&] { emitAt(split, b.size(tail)); });
+      Pack pack{placeOf(batch, row, column), column, lanes, count};
+      emitPack(b, schedule, pack, sums.from(row - rows.begin, column - columns.begin));
     });
-  });
+  };
+  Int split = columns.end - (columns.length() & (lanes - 1));
+  b.forEach({columns.begin, split}, b.size(lanes),
+            [&](Int column) { emitColumn(column, b.size(lanes)); });
+  if (Size tail = mod(schedule.product.n, lanes); tail != 0)
+    b.when(split < columns.end, [&] { emitColumn(split, b.size(tail)); });
 }
 
-void prefetchEpilogue(KernelBuilder &b, const ProductSchedule &schedule, const Place &batch,
-                      Range rows, Int column) {
-  b.forEach(rows, b.size(1), [&](Int row) {
-    prefetchRun(b, schedule.epilogue, placeOf(batch, row, column), batch.size(),
-                schedule.tileColumns());
-  });
+void announceEpilogue(const Lookahead &lookahead, const ProductSchedule &schedule,
+                      const Place &batch, Range rows, Range columns) {
+  lookahead.add(schedule.epilogue, placeOf(batch, rows.begin, columns.begin), batch.size(),
+                rows.length(), columns.length());
 }
 
 } // namespace nf::cpu

@@ -112,6 +112,8 @@ void MatrixUnit::multiplyTile(int64_t height, const TileWork &work) {
     clear(square);
   b_.forEach(work.steps, kSide, [&](Int step) {
     for (int64_t row = 0; row < down; ++row) {
+      if (work.lookahead)
+        work.lookahead->fetchSome();
       load(kFirstLeft + row, work.left.from(b_.size(row * kSide), step));
       for (int64_t column = 0; column < across; ++column) {
         if (row == 0)

@@ -1,6 +1,5 @@
 #include "Operand.h"
 
-#include "../Bits.h"
 #include "../Combine.h"
 #include "../Halves.h"
 
@@ -85,16 +84,36 @@ Value Operand::toWords(ArrayRef<Value> runs) const {
   return vector::BitCastOp::create(b_, VectorType::get(schedule_.lanes, schedule_.word), pairs);
 }
 
+size_t Operand::lineAxis() const {
+  return batch_.size() + (own_.runsAlongDepth() ? 0 : schedule_.product.depth.size());
+}
+
 void Operand::prefetch(const Line &line, Int first, int64_t lines) const {
   if (!schedule_.prefetches)
     return;
+  auto fetchPack = [&](Value pointer, int64_t bytes, const Size &) {
+    for (int64_t offset = 0; offset < packLength() * bytes; offset += kCacheLineBytes)
+      b_.prefetch(b_.advance(pointer, b_.getI8Type(), b_.size(offset)));
+  };
   for (const Line::Run &run : line.runs) {
     Place place = run.place;
-    size_t lineAxis = own_.runsAlongDepth() ? batch_.size() : place.size() - 1;
     place[own_.nest.runAxis()] = first;
-    place[lineAxis] = place[lineAxis] + lines * std::ssize(line.runs);
-    prefetchRun(b_, own_.nest, place, lineAxis, packLength());
+    place[lineAxis()] = place[lineAxis()] + lines * std::ssize(line.runs);
+    forEachDenseTensor(b_, own_.nest, place, lineAxis(), fetchPack);
   }
+}
+
+void Operand::announce(const Lookahead &lookahead, Range rows, const Place &outer, Range inner,
+                       Int share, Int shares) const {
+  Range lines = own_.runsAlongDepth() ? rows : inner, run = own_.runsAlongDepth() ? inner : rows;
+  Int each = (lines.length().max(b_.size(0)) + shares - 1) / shares;
+  Int first = lines.begin + share * each;
+  Place place = batch_;
+  place.push_back(rows.begin);
+  llvm::append_range(place, outer);
+  place.push_back(inner.begin);
+  place[lineAxis()] = first;
+  lookahead.add(own_.nest, place, lineAxis(), each.min(lines.end - first), run.length());
 }
 
 Value Operand::partials(kernel::ReduceOp op, Int row) const {
@@ -163,21 +182,6 @@ void Operand::storeRows() const {
               [&] { b_.store(scope[op.getValue()], pointerTo(b_, op, op.getBuffer(), place)); });
     }
   });
-}
-
-void prefetchRun(KernelBuilder &b, const Nest &nest, const Place &place, size_t lineAxis,
-                 int64_t count) {
-  for (Operation &op : *nest.nest().getBody()) {
-    ArrayRef<Size> strides = kernel::stridesOf(&op);
-    if (!isa<kernel::LoadOp, kernel::StoreOp>(op) || isBitAccess(&op) ||
-        strides[nest.runAxis()] != 1 || strides[lineAxis] == 0)
-      continue;
-    Value buffer = op.getOperand(isa<kernel::LoadOp>(op) ? 0 : 1);
-    Value first = pointerTo(b, &op, buffer, place);
-    int64_t bytes = count * bytesOf(kernel::elementTypeOf(buffer));
-    for (int64_t offset = 0; offset < bytes; offset += kCacheLineBytes)
-      b.prefetch(b.advance(first, b.getI8Type(), b.size(offset)));
-  }
 }
 
 } // namespace nf::cpu

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "../Scope.h"
-#include "Workspace.h"
+#include "Lookahead.h"
 
 namespace nf::cpu {
 
@@ -47,6 +47,9 @@ public:
   Values words(const Line &line, Int first, Int count, Visit visit = nullptr) const;
   /// Fetches what `words` would read `lines` lines further on.
   void prefetch(const Line &line, Int first, int64_t lines) const;
+  /// Queues one of `shares` of what packing `rows` over `inner` of the depth would read.
+  void announce(const Lookahead &lookahead, Range rows, const Place &outer, Range inner, Int share,
+                Int shares) const;
 
   /// Starts every reduction afresh.
   void clearReductions() const;
@@ -61,6 +64,7 @@ public:
   void storeRows() const;
 
 private:
+  size_t lineAxis() const;
   mlir::Value resultOf(kernel::ReduceOp op, Int row, mlir::Type type) const;
   mlir::Value toWords(llvm::ArrayRef<mlir::Value> runs) const;
 
@@ -72,10 +76,5 @@ private:
   Range rows_;
   llvm::SmallVector<kernel::ReduceOp> complete_;
 };
-
-/// Fetches `count` elements from `place` on, of each tensor that is dense along the nest's runs and
-/// moves with `lineAxis`. A prefetch past the end of a buffer is harmless.
-void prefetchRun(KernelBuilder &b, const Nest &nest, const Place &place, size_t lineAxis,
-                 int64_t count);
 
 } // namespace nf::cpu

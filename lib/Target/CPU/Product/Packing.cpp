@@ -18,10 +18,10 @@ using Destination = function_ref<Matrix(int64_t feed, Int row, Int step)>;
 class Walk {
 public:
   Walk(const Operand &operand, ArrayRef<kernel::ReduceOp> reductions, Range rows,
-       const Depth &depth)
+       const Depth &depth, bool prefetches)
       : operand_(operand), b_(operand.builder()), schedule_(operand.schedule()),
         reductions_(reductions), rows_(rows), depth_(depth), lanes_(schedule_.lanes),
-        alongDepth_(operand.own().runsAlongDepth()),
+        alongDepth_(operand.own().runsAlongDepth()), prefetches_(prefetches),
         vector_(VectorType::get(lanes_, schedule_.word)) {}
 
   void reduce() {
@@ -104,7 +104,8 @@ private:
           running.push_back(identity(b_, op.getKind(), VectorType::get(length, op.getType())));
 
       auto readPack = [&](Int first, Int count, Values results) {
-        operand_.prefetch(line, first, lanes_);
+        if (prefetches_)
+          operand_.prefetch(line, first, lanes_);
         Values vectors = operand_.words(line, first, count, [&](const Scope &scope, Value mask) {
           absorb(scope, mask, first, results);
         });
@@ -158,7 +159,7 @@ private:
   Range rows_;
   const Depth &depth_;
   int64_t lanes_;
-  bool alongDepth_;
+  bool alongDepth_, prefetches_;
   VectorType vector_;
 };
 
@@ -168,7 +169,8 @@ void packLeft(const Operand &left, Range rows, const Depth &depth, const Matrix 
   const ProductSchedule &schedule = left.schedule();
   int64_t unit =
       schedule.method == Method::Packed ? schedule.tileHeights.back() : schedule.tileRows();
-  Walk(left, left.own().riders, rows, depth)
+  // The lookahead has fetched this strip, and to reach for the next here would only stall.
+  Walk(left, left.own().riders, rows, depth, /*prefetches=*/false)
       .pack(unit, /*storesAlongDepth=*/true,
             [&](int64_t, Int row, Int step) { return packed.from(row, step); });
 }
@@ -176,7 +178,7 @@ void packLeft(const Operand &left, Range rows, const Depth &depth, const Matrix 
 void packRight(const Operand &right, Range columns, const Depth &depth,
                const Workspace &workspace) {
   int64_t width = right.schedule().tileColumns();
-  Walk(right, right.own().riders, columns, depth)
+  Walk(right, right.own().riders, columns, depth, /*prefetches=*/true)
       .pack(width, /*storesAlongDepth=*/false, [&](int64_t feed, Int column, Int step) {
         return workspace.panel(column).from(step, step.like(feed * width));
       });
@@ -184,7 +186,7 @@ void packRight(const Operand &right, Range columns, const Depth &depth,
 
 void reduceBlock(const Operand &operand, ArrayRef<kernel::ReduceOp> reductions, Range rows,
                  const Depth &depth) {
-  Walk(operand, reductions, rows, depth).reduce();
+  Walk(operand, reductions, rows, depth, /*prefetches=*/true).reduce();
 }
 
 } // namespace nf::cpu

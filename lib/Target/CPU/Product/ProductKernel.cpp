@@ -25,6 +25,8 @@ public:
   void emitTask() {
     if (schedule_.usesMatrixUnit())
       unit_ = MatrixUnit::acquire(b_, schedule_);
+    if (schedule_.prefetches && schedule_.method == Method::Packed)
+      lookahead_.emplace(b_);
     if (partition_.splitsDepth)
       multiplyRegion(whole(), shareOf(b_, schedule_.depthBlocks(), 1, b_.task(), tasks()));
     else
@@ -166,47 +168,103 @@ private:
     b_.when(region.rows.begin.isZero(), [&] { right.storeRows(); });
   }
 
-  /// With one block of depth, all tiles use the same few rows, which stay in the first cache.
+  /// 1 or 0. Otherwise all tiles use the same place, which stays in the first cache.
+  Int keepsSums() { return b_.size(schedule_.keepsSums()); }
   Matrix sumsAt(const Block &block, Int row) {
-    Int keeps = partition_.splitsDepth ? one_ : b_.size(isAtLeast(schedule_.depthBlocks(), 2));
-    return workspace_.sums(block.index * keeps).from(row * keeps, zero_);
+    return workspace_.sums(block.index * keepsSums()).from(row * keepsSums(), zero_);
+  }
+  /// With one block of columns, nothing comes back for a strip, and the next takes its place.
+  Matrix leftAt(const Region &region, Int row) {
+    Value isKept = b_.size(schedule_.blockColumns) < region.columns.length();
+    Int index = row - region.rows.begin;
+    return workspace_.left().from(b_.select(isKept, index, index % schedule_.stripRows), zero_);
   }
 
   /// The right block stays in the second cache, while each row of tiles goes across it.
   void multiplyPacked(const Region &region, const Block &block, const Operand &left,
                       const Operand &right) {
     packRight(right, block.columns, block.depth, workspace_);
-    Value keepsLeft = b_.size(schedule_.blockColumns) < region.columns.length();
     b_.forEach(region.rows, b_.size(schedule_.stripRows), [&](Int begin) {
       Range strip{begin, (begin + schedule_.stripRows).min(region.rows.end)};
-      Matrix packed =
-          workspace_.left().from(b_.select(keepsLeft, begin - region.rows.begin, zero_), zero_);
-      b_.when(block.index.isZero(), [&] { packLeft(left, strip, block.depth, packed); });
+      b_.when(block.index.isZero(),
+              [&] { packLeft(left, strip, block.depth, leftAt(region, begin)); });
       b_.forEach(strip, b_.size(schedule_.tileRows()), [&](Int row) {
-        Range rows{row, (row + schedule_.tileRows()).min(strip.end)};
-        Matrix sums = sumsAt(block, row - region.rows.begin);
-        multiplyRowOfTiles(region, block, rows, packed.from(row - begin, zero_), sums);
-        b_.when(block.isLast,
-                [&] { emitEpilogue(b_, schedule_, region.batch, rows, block.columns, sums); });
+        if (lookahead_)
+          lookahead_->refill([&] {
+            announceNextRow(region, block, row);
+            announceNextStrip(region, block, left, strip, row);
+            announceNextBlock(region, block, right, row);
+          });
+        multiplyRowOfTiles(region, block, {row, (row + schedule_.tileRows()).min(strip.end)});
       });
     });
   }
 
-  void multiplyRowOfTiles(const Region &region, const Block &block, Range rows, const Matrix &left,
-                          const Matrix &sums) {
-    b_.forEach(block.columns.length(), schedule_.tileColumns(), [&](Int column) {
-      if (schedule_.prefetches)
-        b_.when(block.isLast, [&] {
-          prefetchEpilogue(b_, schedule_, region.batch, rows, block.columns.begin + column);
-        });
-      TileWork work{left, workspace_.panel(column), sums.from(zero_, column), block.depth.steps,
-                    block.isFirst};
-      withTileHeight(b_, schedule_, rows.length(), [&](int64_t height) {
-        if (unit_)
-          unit_->multiplyTile(height, work);
-        else
-          multiplyInRegisters(b_, schedule_, height, work);
+  void multiplyRowOfTiles(const Region &region, const Block &block, Range rows) {
+    Matrix left = leftAt(region, rows.begin);
+    b_.forEach(block.columns, b_.size(schedule_.epilogueLanes), [&](Int begin) {
+      Range pack{begin, (begin + schedule_.epilogueLanes).min(block.columns.end)};
+      Int offset = begin - block.columns.begin;
+      Matrix sums = sumsAt(block, rows.begin - region.rows.begin).from(zero_, offset * keepsSums());
+      b_.forEach(pack.length(), schedule_.tileColumns(), [&](Int column) {
+        multiplyTile(rows.length(),
+                     {left, workspace_.panel(offset + column), sums.from(zero_, column),
+                      block.depth.steps, block.isFirst, lookahead_});
       });
+      b_.when(block.isLast, [&] { emitEpilogue(b_, schedule_, region.batch, rows, pack, sums); });
+    });
+  }
+
+  void multiplyTile(Int rows, const TileWork &work) {
+    withTileHeight(b_, schedule_, rows, [&](int64_t height) {
+      if (unit_)
+        unit_->multiplyTile(height, work);
+      else
+        multiplyInRegisters(b_, schedule_, height, work);
+    });
+  }
+
+  /// What the row of tiles after the one at `row` will need.
+  void announceNextRow(const Region &region, const Block &block, Int row) {
+    Int first = row + schedule_.tileRows();
+    Range rows{first, (first + schedule_.tileRows()).min(region.rows.end)};
+    b_.when(zero_ < block.index,
+            [&] { lookahead_->add(leftAt(region, first), rows.length(), block.depth.steps); });
+    b_.when(zero_ < keepsSums(), [&] {
+      Matrix sums = sumsAt(block, first - region.rows.begin);
+      for (int64_t feed = 0; feed < schedule_.feeds(); ++feed)
+        lookahead_->add(sums.from(zero_, b_.size(feed * schedule_.blockColumns)), rows.length(),
+                        block.columns.length());
+    });
+    b_.when(block.isLast,
+            [&] { announceEpilogue(*lookahead_, schedule_, region.batch, rows, block.columns); });
+  }
+
+  /// Each row of tiles in a strip fetches a share of the next strip.
+  void announceNextStrip(const Region &region, const Block &block, const Operand &left, Range strip,
+                         Int row) {
+    b_.when(b_.both(block.index.isZero(), strip.end < region.rows.end), [&] {
+      left.announce(
+          *lookahead_, {strip.end, (strip.end + schedule_.stripRows).min(region.rows.end)},
+          block.depth.outer, block.depth.inner, (row - strip.begin) / schedule_.tileRows(),
+          b_.size(schedule_.stripRows / schedule_.tileRows()));
+    });
+  }
+
+  /// Each row of tiles in a region fetches a share of the next right block, which lies beside this
+  /// one or else deeper.
+  void announceNextBlock(const Region &region, const Block &block, const Operand &right, Int row) {
+    Value isBeside = block.columns.end < region.columns.end;
+    Int column = b_.select(isBeside, block.columns.end, region.columns.begin);
+    Range inner = block.depth.inner;
+    Int deeper = b_.select(isBeside, inner.begin, inner.end);
+    Range depth{deeper, (deeper + inner.length()).min(b_.size(schedule_.innerDepth()))};
+    int64_t height = schedule_.tileRows();
+    b_.when(depth.begin < depth.end, [&] {
+      right.announce(*lookahead_,
+                     {column, (column + block.columns.length()).min(region.columns.end)},
+                     block.depth.outer, depth, (row - region.rows.begin) / height,
+                     (region.rows.length() / height).max(one_));
     });
   }
 
@@ -245,6 +303,7 @@ private:
   Workspace workspace_;
   Int zero_, one_;
   std::unique_ptr<MatrixUnit> unit_;
+  std::optional<Lookahead> lookahead_;
 };
 
 } // namespace

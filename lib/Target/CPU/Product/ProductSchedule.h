@@ -87,6 +87,8 @@ struct ProductSchedule {
   /// Blocks along the last depth axis, and in all. With no depth there is one, which is empty.
   Size innerBlocks() const { return max(ceilDiv(innerDepth(), blockSteps * depthPerStep()), 1); }
   Size depthBlocks() const { return max(outerDepth(), 1) * innerBlocks(); }
+  /// 1 if sums wait for a later block or kernel, or else 0.
+  Size keepsSums() const { return partition.splitsDepth ? 1 : isAtLeast(depthBlocks(), 2); }
 
   std::string str() const;
 };

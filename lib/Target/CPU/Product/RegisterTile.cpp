@@ -63,6 +63,8 @@ void multiplyInRegisters(KernelBuilder &b, const ProductSchedule &schedule, int6
   int64_t turn = height == schedule.tileRows() ? schedule.turnSteps : 1;
   Values zeros(height * width, b.zero(vector));
   Values tile = b.loop({b.size(0), work.steps}, b.size(turn), zeros, [&](Int first, Values sums) {
+    if (work.lookahead && height == schedule.tileRows())
+      work.lookahead->fetchSome();
     Matrix left = work.left.from(b.size(0), first), panel = work.panel.from(first, b.size(0));
     for (int64_t step = 0; step < turn; ++step) {
       Values right;

@@ -1,7 +1,7 @@
 // The innermost loop of a packed product: a tile of sums in vector registers.
 #pragma once
 
-#include "Workspace.h"
+#include "Lookahead.h"
 
 namespace nf::cpu {
 
@@ -11,6 +11,7 @@ struct TileWork {
   Int steps;
   /// Whether the sums are set rather than added to.
   mlir::Value isFirst;
+  const std::optional<Lookahead> &lookahead;
 };
 
 /// `addend` plus the products of the words of two vectors.

@@ -19,13 +19,12 @@ WorkspaceLayout::WorkspaceLayout(const ProductSchedule &schedule) {
   };
   // What no later block comes back for needs room for one strip or one tile only.
   bool isPacked = schedule.method == Method::Packed;
-  Size keptSums = schedule.partition.splitsDepth ? 1 : isAtLeast(schedule.depthBlocks(), 2);
   left = take(max(isAtLeast(blocks, 2) * rows, schedule.stripRows) * leftPitch * wordBytes);
   right = take(isPacked ? schedule.blockColumns / schedule.tileColumns() * panelPitch * wordBytes
                : schedule.method == Method::ScaledRows ? rows * sumsPitch * wordBytes
                                                        : 0);
-  sums = take(max(keptSums * rows * blocks, isPacked ? schedule.tileRows() : rows) * sumsPitch *
-              wordBytes);
+  sums = take(max(schedule.keepsSums() * rows * blocks, isPacked ? schedule.tileRows() : rows) *
+              sumsPitch * wordBytes);
 
   auto takeForReductions = [&](kernel::NestOp nest, const Size &count) {
     for (auto op : nest.getOps<kernel::ReduceOp>())
