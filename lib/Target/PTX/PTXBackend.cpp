@@ -79,7 +79,7 @@ public:
   }
   int64_t widestStridedRow(const TargetOptions &) const override { return ptx::kWidestBand; }
 
-  /// Without tensor cores the product itself is slow enough to hide more.
+  /// Tensor cores leave time for little more than a cast and a mask.
   PrologueCosts prologueCosts(const TargetOptions &) const override {
     return {.reach = 128, .hidden = 2, .launch = int64_t{1} << 26};
   }

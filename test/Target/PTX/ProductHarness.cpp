@@ -78,7 +78,7 @@ public:
     Size pitch = (own.isTransposed ? rows(side) : k_) + own.padding, plane = lines * pitch;
     Size line = own.isReversed ? -pitch : pitch, batch = plane * case_.outerDepth;
     return {own.offset + (own.isReversed ? plane - pitch : 0),
-            own.offset + batch * (own.isShared ? 1 : case_.batches),
+            own.offset + batch * (own.isShared ? 1 : case_.batches) - min(own.padding, 0),
             {own.isShared || case_.batches == 1 ? 0 : batch, own.isTransposed ? 1 : line,
              case_.outerDepth == 1 ? 0 : plane, own.isTransposed ? line : 1}};
   }

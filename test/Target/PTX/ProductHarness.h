@@ -23,7 +23,7 @@ struct ProductOperand {
   /// Whether neighbours in memory are in different rows.
   bool isTransposed = false;
   Prologue prologue = Prologue::None;
-  /// The elements before the first, and between lines.
+  /// The elements before the first, and between lines; lines overlap if those are negative.
   int64_t offset = 0, padding = 0;
   /// Whether the lines have a negative stride.
   bool isReversed = false;

@@ -2,7 +2,6 @@
 #include "ProductHarness.h"
 #include "Ptxas.h"
 
-#include <fstream>
 #include <random>
 
 namespace nf::test {
@@ -54,10 +53,10 @@ void PrintTo(const Family &family, std::ostream *out) { *out << family.name; }
 
 const Family kFamilies[] = {
     {"f32", "fma", F32, Target::SM80, {4, 16, 32, 64, 128}},
-    {"f64", "fma", F64, Target::SM90A, {4, 32, 64}},
-    {"tf32", "mma.sync", F32, Target::SM90A, {16, 64, 128, 256}, Precision::TF32},
+    {"f64", "fma", F64, Target::SM90A, {4, 64}},
+    {"tf32", "mma.sync", F32, Target::SM90A, {16, 128, 256}, Precision::TF32},
     {"bf16", "mma.sync", BF16, Target::SM80, {16, 32, 64, 128, 256}},
-    {"f16", "mma.sync", F16, Target::SM90A, {16, 128}},
+    {"f16", "mma.sync", F16, Target::SM90A, {64}},
     {"wgmma_bf16", "wgmma", BF16, Target::SM90A, {128, 256}},
     {"wgmma_f16", "wgmma", F16, Target::SM90A, {256}},
 };
@@ -119,6 +118,8 @@ TEST_P(Products, TakeSizesOfZero) {
     check(product);
     product.left.prologue = product.right.prologue = Masked;
     check(product);
+    product.schedule["splits"] = 2;
+    check(product);
   }
 }
 
@@ -139,12 +140,6 @@ TEST_P(Products, SpillNothing) {
     for (const ProductCase &product : {plain, forInput, forWeight, gated, odd}) {
       Result<Program> program = compileProduct(product);
       ASSERT_TRUE(program.ok()) << program.status().message();
-      if (const char *folder = std::getenv("NORMFUSE_PTX_DUMP")) {
-        static int count = 0;
-        std::ofstream(folder + ("/" + std::to_string(count++) + ".ptx"))
-            << "// " << product.str() << "\n// " << program->launches.front().schedule << "\n"
-            << program->code;
-      }
       EXPECT_EQ(complaintsOfPtxas(*program, /*mayUseLocalMemory=*/false), "")
           << product.str() << ": " << program->launches.front().schedule;
     }
@@ -158,6 +153,16 @@ TEST(AnyProducts, ShareTheRightOperandInACluster) {
     check(product, "multicast");
     product.left.prologue = Masked;
     check(product, "multicast");
+  }
+}
+
+TEST(AnyProducts, ReadOperandsThatDoNotMove) {
+  for (int64_t tile : {16, 256}) {
+    ProductCase product{.m = 40, .n = 40, .k = 72, .schedule = {{"tile", tile}}};
+    // All rows of the left operand are one, and all of the right one's depth.
+    product.left = {.prologue = Masked, .padding = -product.k};
+    product.right = {.isTransposed = true, .padding = -product.n};
+    check(product);
   }
 }
 

@@ -28,7 +28,7 @@ TileShape shapeNamed(int tile) {
   }
 }
 
-/// Not the card's own number, so that one program and its bits serve every card.
+/// Not the card's own number, so that one program serves every card.
 constexpr int64_t kUsualMultiprocessors = 128;
 /// What every card allows a block, and an H100 allows two.
 constexpr int kUsualSharedBytes = 99 * 1024;
@@ -162,7 +162,7 @@ private:
   Size splitsOf(const ProductSchedule &schedule) const {
     if (overrides_.splits)
       return *overrides_.splits;
-    Size room = floorDiv(kUsualMultiprocessors * schedule.blocksPerMultiprocessor,
+    Size room = floorDiv(Size::symbol(kMultiprocessorsSymbol) * schedule.blocksPerMultiprocessor,
                          max(schedule.tiles(), 1));
     return max(min(room, floorDiv(product_.k(), kLeastShare)), 1);
   }
@@ -210,7 +210,8 @@ private:
     }
     std::optional<int64_t> columns = constantOf(product_.batchCount() * product_.n);
     bool storesBits = llvm::any_of(epilogue_.nest().getOps<kernel::StoreOp>(), isOfBits);
-    if (tile <= 16 && !storesBits && columns && *columns <= 16 * kUsualMultiprocessors)
+    bool hasFewColumns = columns && *columns <= 16 * kUsualMultiprocessors;
+    if (tile <= 16 && !storesBits && (hasFewColumns || base_.rhs.feeds > 1))
       shape.columns = 16;
     return shape;
   }

@@ -2,6 +2,8 @@
 
 #include "ProductKernels.h"
 
+#include "llvm/Support/FormatVariadic.h"
+
 using namespace mlir;
 
 namespace nf::ptx {
@@ -26,6 +28,14 @@ WrittenBuffer rangeOf(KernelBuilder &b, kernel::StoreOp store) {
             DType::Bool, /*isBitMask=*/true};
   Type element = kernel::elementTypeOf(buffer);
   return {b.describe(buffer), lowest * bytesOf(element), hasElements * count, dtypeOf(element)};
+}
+
+std::string locationOf(kernel::LaunchOp op) {
+  auto place = op.getLoc()->findInstanceOf<FileLineColLoc>();
+  if (!place)
+    return op.getName().str();
+  return llvm::formatv("{0}:{1}:{2}", place.getFilename().getValue(), place.getLine(),
+                       place.getColumn());
 }
 
 class ProductLauncher {
@@ -98,7 +108,7 @@ ScheduledLaunch scheduleProduct(Operation *gpuModule, kernel::LaunchOp op, Sched
   for (const Size &size : choice.assumedShort)
     context.program.checks.push_back(
         {.condition = {Condition::Kind::NonNegative, kLongestMappedAxis - size},
-         .location = context.program.function,
+         .location = locationOf(op),
          .message = "an axis of {} elements is too long for wgmma; compile with wgmma=0",
          .values = {size}});
 

@@ -1,6 +1,7 @@
 // What follows from a product's schedule.
 #include "ProductSchedule.h"
 
+#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;
@@ -63,8 +64,13 @@ std::string ProductSchedule::str() const {
 }
 
 SmallVector<Value, 2> feedsOf(kernel::NestOp nest) {
-  return llvm::map_to_vector<2>(nest.getOps<kernel::FeedOp>(),
-                                [](kernel::FeedOp feed) -> Value { return feed.getValue(); });
+  return llvm::map_to_vector<2>(nest.getOps<kernel::FeedOp>(), [](kernel::FeedOp feed) -> Value {
+    // Widening a number and rounding it back changes nothing.
+    Value value = feed.getValue();
+    auto round = value.getDefiningOp<arith::TruncFOp>();
+    auto widen = round ? round.getIn().getDefiningOp<arith::ExtFOp>() : nullptr;
+    return widen && widen.getIn().getType() == value.getType() ? widen.getIn() : value;
+  });
 }
 
 SmallVector<Operation *> earlyLoadsOf(const kernel::NestAnalysis &analysis,

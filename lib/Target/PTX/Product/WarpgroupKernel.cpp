@@ -253,7 +253,7 @@ private:
       epilogue.run(warp, tile,
                    {tile.rows.part(row, kFragmentRows),
                     tile.columns.part(number % across * width, width), kFragmentRows, width,
-                    /*packsInFlight=*/schedule_.stagesInRegisters() ? 1 : 4},
+                    /*packsInFlight=*/schedule_.stagesInRegisters() ? 2 : 4},
                    readSums);
       return Values();
     };
