@@ -33,7 +33,8 @@ Result<Overrides> Overrides::parse(const SymbolValues &values) {
                            {"tile", &Overrides::tile, {4, 16, 32, 64, 128, 256}},
                            {"splits", &Overrides::splits, {1, 2, 3, 4, 6, 8, 16, 32}},
                            {"wgmma", &Overrides::wgmma, {0, 1}},
-                           {"multicast", &Overrides::multicast, {0, 1}}};
+                           {"multicast", &Overrides::multicast, {0, 1}},
+                           {"alternate", &Overrides::alternate, {0, 1}}};
   Overrides overrides;
   for (const auto &value : values) {
     const Entry *entry =

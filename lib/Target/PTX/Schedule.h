@@ -25,7 +25,7 @@ int64_t sharedBytesPerBlock(Target target, SizeFacts &facts);
 /// TargetOptions::schedule, checked. docs/gpu.md and docs/gpu-products.md explain each entry.
 struct Overrides {
   std::optional<int> steps, blockThreads, cluster, stages, blocks, shared, stream, persistent,
-      weights, tile, splits, wgmma, multicast;
+      weights, tile, splits, wgmma, multicast, alternate;
   static Result<Overrides> parse(const SymbolValues &values);
 };
 

@@ -133,8 +133,8 @@ TEST(Layers, SpillNothing) {
   NF_ASSERT_ASSIGN(module, Module::parse(kLayers));
   for (Target target : {Target::SM80, Target::SM90A}) {
     for (std::string function : {"dense", "dense_gelu", "gated"}) {
-      std::vector<std::string> types{"?x4096xbf16", "4096x4096xbf16",
-                                     function == "gated" ? "4096x4096xbf16" : "4096xbf16"};
+      std::vector<std::string> types{"?x1024xbf16", "1024x4096xbf16",
+                                     function == "gated" ? "1024x4096xbf16" : "4096xbf16"};
       NF_ASSERT_ASSIGN(requests, module.requests(function, types,
                                                  {.target = {.target = target}, .backward = true}));
       for (const Request &request : requests) {

@@ -44,7 +44,7 @@ struct Family {
             .k = k,
             .dtype = dtype,
             .target = target,
-            .schedule = {{"tile", tile}, {"wgmma", unit == std::string("wgmma")}},
+            .schedule = {{"tile", tile}, {"wgmma", unit == std::string("wgmma")}, {"alternate", 0}},
             .precision = precision};
   }
 };
@@ -149,10 +149,21 @@ TEST_P(Products, SpillNothing) {
 TEST(AnyProducts, ShareTheRightOperandInACluster) {
   for (bool isTransposed : {false, true}) {
     ProductCase product{.m = 328, .n = 264, .k = 328, .right = {isTransposed}};
-    product.schedule = {{"tile", 256}, {"multicast", 1}};
+    product.schedule = {{"tile", 256}, {"multicast", 1}, {"alternate", 0}};
     check(product, "multicast");
     product.left.prologue = Masked;
     check(product, "multicast");
+  }
+}
+
+TEST(AnyProducts, AlternateBetweenConsumers) {
+  // Depths of no step, of fewer steps than slots, and of more than two rounds of them.
+  for (int64_t k : {0, 72, 840}) {
+    ProductCase product{.m = 328, .n = 264, .k = k, .isGated = k == 72, .areSizesOpen = true};
+    for (int64_t multicast : {0, 1}) {
+      product.schedule = {{"tile", 256}, {"multicast", multicast}};
+      check(product, "alternating");
+    }
   }
 }
 
@@ -190,6 +201,7 @@ TEST(AnyProducts, AreRightAtRandom) {
       if (below(4) == 0)
         product.schedule[name] = 1 + below(values);
     product.schedule["multicast"] = below(3) == 0;
+    product.schedule["alternate"] = below(2);
     check(product);
   }
 }
@@ -198,6 +210,7 @@ TEST(ProductSchedule, FollowsTheShape) {
   EXPECT_THAT(scheduleOf({1, 4096, 4096}), HasSubstr("mma.sync, 16x32x256 tiles, 1x1x8 warps"));
   EXPECT_THAT(scheduleOf({1, 4096, 4096, F32}), HasSubstr("fma, 4x32x128"));
   EXPECT_THAT(scheduleOf({64, 4096, 4096}), HasSubstr("mma.sync, 32x32x128"));
+  EXPECT_THAT(scheduleOf({4096, 4096, 512}), HasSubstr("alternating"));
   EXPECT_THAT(scheduleOf({4096, 4096, 4096}), HasSubstr("wgmma, 128x256x64"));
   EXPECT_THAT(scheduleOf({4096, 4096, 4096, BF16, Target::SM80}),
               HasSubstr("mma.sync, 128x256x64"));

@@ -103,7 +103,7 @@ public:
   ProductChoice choose() {
     bool isSplit = overrides_.splits ? *overrides_.splits > 1 && canSplit() : wantsSplit();
     int tile = overrides_.tile ? *overrides_.tile : tileForSizes(isSplit);
-    std::optional<ProductSchedule> warpgroups = withWarpgroups(tile);
+    std::optional<ProductSchedule> warpgroups = withWarpgroups(tile, isSplit);
     ProductChoice choice{warpgroups ? *warpgroups : withWarps(tile)};
     if (isSplit)
       choice.schedule.splits = splitsOf(choice.schedule);
@@ -254,7 +254,7 @@ private:
   }
 
   /// One in which a warpgroup stages and others multiply, if the target and the operands allow it.
-  std::optional<ProductSchedule> withWarpgroups(int tile) {
+  std::optional<ProductSchedule> withWarpgroups(int tile, bool isSplit) {
     int least = overrides_.wgmma == 1 ? 0 : 128;
     if (options_.target != Target::SM90A || feedBytes_ != 2 || overrides_.wgmma == 0 ||
         tile < least)
@@ -275,9 +275,11 @@ private:
     schedule.fetchesEarly = staged.fitsProducer(2);
     schedule.lhs.route = mapsLeft ? Route::TensorMap : Route::Registers;
     schedule.rhs.route = mapsRight ? Route::TensorMap : Route::Registers;
+    schedule.alternates = mapsLeft && mapsRight && !isSplit && wantsAlternation(tile);
     // The long side goes to an operand that needs no registers.
-    schedule.lhs.rows = tile == 256 && !mapsRight ? 256 : 128;
-    schedule.rhs.rows = (tile == 256 && mapsRight ? 256 : 128) / schedule.rhs.feeds;
+    bool isLong = tile == 256 && !schedule.alternates;
+    schedule.lhs.rows = isLong && !mapsRight ? 256 : 128;
+    schedule.rhs.rows = (isLong && mapsRight ? 256 : 128) / schedule.rhs.feeds;
     schedule.depth = kLineBytes / feedBytes_;
     schedule.rowWarps = 2 * kWarpgroupThreads / kWarpThreads;
     if (mapsRight && wantsMulticast(tile))
@@ -285,6 +287,14 @@ private:
     fitStages(schedule, 6, sharedLimit());
     countTiles(schedule);
     return schedule;
+  }
+
+  /// Hiding the epilogue costs a smaller tile, which pays only if the depth is short.
+  bool wantsAlternation(int tile) {
+    constexpr int64_t kShortDepth = 1024;
+    if (overrides_.alternate)
+      return *overrides_.alternate == 1;
+    return tile == 256 && facts_.isAtMost(product_.k(), kShortDepth);
   }
 
   /// An odd number of tiles leaves one block of a cluster idle, which only many tiles make up for.

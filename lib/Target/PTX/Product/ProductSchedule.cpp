@@ -60,7 +60,8 @@ std::string ProductSchedule::str() const {
       llvm::formatv("{0}, {1}x{2}x{3} tiles, {4}x{5}x{6} warps, {7} stages by {8} and {9}",
                     units[static_cast<int>(unit)], lhs.rows, rhs.rows, depth, rowWarps, columnWarps,
                     depthWarps, stages, nameOf(lhs.route), nameOf(rhs.route));
-  return text + (cluster > 1 ? ", multicast" : "") + (splits ? ", split depth" : "");
+  return text + (alternates ? ", alternating" : "") + (cluster > 1 ? ", multicast" : "") +
+         (splits ? ", split depth" : "");
 }
 
 SmallVector<Value, 2> feedsOf(kernel::NestOp nest) {

@@ -52,6 +52,9 @@ struct ProductSchedule {
   int stages = 2;
   /// Whether a producer warpgroup loads each step before it has put the last in shared memory.
   bool fetchesEarly = false;
+  /// Whether the consumer warpgroups take whole tiles in turn, so that one multiplies while the
+  /// other runs its epilogue. If not, each has half the rows of every tile.
+  bool alternates = false;
   int blocksPerMultiprocessor = 1;
   /// The blocks that take tiles one above the other, and share the reading of the right operand.
   int cluster = 1;

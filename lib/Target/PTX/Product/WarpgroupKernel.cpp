@@ -13,6 +13,7 @@ namespace nf::ptx {
 namespace {
 
 constexpr int kSignalBytes = 8;
+constexpr int kConsumers = 2, kWarpgroupWarps = kWarpgroupThreads / kWarpThreads;
 
 class WarpgroupKernel {
 public:
@@ -21,7 +22,7 @@ public:
       : b_(b), product_(product), schedule_(schedule), shares_(shares), blocks_(blocks),
         leftRing_(allocateRing(schedule.lhs)), rightRing_(allocateRing(schedule.rhs)),
         patches_(b.allocateShared(schedule.sumsBytes())),
-        signals_(b.allocateShared(int64_t{2} * schedule.stages * kSignalBytes)),
+        signals_(b.allocateShared((int64_t{2} * schedule.stages + kConsumers) * kSignalBytes)),
         // The shuffle shows the assembler that a warp agrees on this.
         warp_(b, b.readThread((b.thread() / kWarpThreads).value(), b.thread().like(0))),
         lane_(b.thread() % kWarpThreads) {}
@@ -30,8 +31,10 @@ public:
     b_.when(b_.thread().isZero(), [&] {
       for (int slot = 0; slot < schedule_.stages; ++slot) {
         full(lane_.like(slot)).open(1 + (schedule_.stagesInRegisters() ? kWarpgroupThreads : 0));
-        free(lane_.like(slot)).open(schedule_.multiplyingWarps() * schedule_.cluster);
+        free(lane_.like(slot)).open(consumersPerTile() * kWarpgroupWarps * schedule_.cluster);
       }
+      for (int consumer = 0; consumer < kConsumers; ++consumer)
+        mayStart(lane_.like(consumer)).open(kWarpgroupWarps);
       publishOpenedSignals(b_);
     });
     meetAll();
@@ -40,15 +43,18 @@ public:
     constexpr int kRegisters = 3 * 168;
     int producerRegisters = schedule_.stagesInRegisters() ? 136 : 40;
     b_.either(
-        warp_ < kWarpgroupThreads / kWarpThreads,
+        warp_ < kWarpgroupWarps,
         [&] {
           setRegisters(b_, producerRegisters, /*isMore=*/false);
           produce();
           leave();
         },
         [&] {
-          setRegisters(b_, (kRegisters - producerRegisters) / 2, /*isMore=*/true);
-          forEachTile([&](const Tile &tile, Int turn) { finishSums(tile, consume(tile, turn)); });
+          setRegisters(b_, (kRegisters - producerRegisters) / kConsumers, /*isMore=*/true);
+          if (schedule_.alternates)
+            consumeInTurns();
+          else
+            forEachTile([&](const Tile &tile, Int turn) { finishSums(tile, consume(tile, turn)); });
           leave();
         });
   }
@@ -65,6 +71,9 @@ private:
   }
   Signal full(Int turn) { return signal(turn, 0); }
   Signal free(Int turn) { return signal(turn, 1); }
+  Signal mayStart(Int consumer) {
+    return {b_, b_.advance(signals_, b_.getI64Type(), consumer + int64_t{2} * schedule_.stages)};
+  }
   Int roundOf(Int turn) { return turn / schedule_.stages & 1; }
 
   void meetAll() { schedule_.cluster > 1 ? meetCluster(b_) : b_.barrier(); }
@@ -162,14 +171,35 @@ private:
             [this] { meetFirstThreads(b_, kWarpgroupThreads); }};
   }
 
+  Int consumer() { return warp_ / kWarpgroupWarps - 1; }
+  int consumersPerTile() const { return schedule_.alternates ? 1 : kConsumers; }
   /// A consumer's rows are one or two bands of 64.
-  int bands() const { return schedule_.lhs.rows / 2 / kWarpgroupRows; }
-  Int firstRow() { return (warp_ / 4 - 1) * (int64_t{bands()} * kWarpgroupRows); }
+  int bands() const { return schedule_.lhs.rows / consumersPerTile() / kWarpgroupRows; }
+  Int firstRow() { return consumer() % consumersPerTile() * (int64_t{bands()} * kWarpgroupRows); }
   /// Of one band and feed, in a thread.
   size_t sumsPerInstruction() const { return schedule_.rhs.rows / 2; }
 
-  /// The sums go by band, then by feed.
-  Values consume(const Tile &tile, Int turn) {
+  /// A consumer waits for the other's steps, since a parity cannot tell a slot's later rounds
+  /// apart.
+  void consumeInTurns() {
+    Int blocks = b_.size(blocks_).narrow();
+    auto takeTile = [&](Int number, const Values &carried) {
+      Tile tile(b_, product_, schedule_, number);
+      Int taken(b_, carried.front()), other = consumer() ^ 1;
+      mayStart(consumer()).await((taken & 1) ^ other);
+      Values sums = consume(tile, (taken * kConsumers + consumer()) * tile.steps, [&] {
+        meetWarp(b_);
+        b_.when(lane_.isZero(), [&] { mayStart(other).arrive(); });
+      });
+      finishSums(tile, sums);
+      return Values{(taken + 1).value()};
+    };
+    b_.loop(b_.block() + consumer() * blocks, b_.size(schedule_.tiles()).narrow(),
+            blocks * kConsumers, lane_.like(0).value(), takeTile);
+  }
+
+  /// The sums go by band, then by feed. `afterLastStart` runs while the last step is in flight.
+  Values consume(const Tile &tile, Int turn, function_ref<void()> afterLastStart = {}) {
     Values sums(sumsPerInstruction() * bands() * schedule_.rhs.feeds, b_.zero(b_.getF32Type()));
     auto takeStep = [&](Int number, Values carried) {
       full(turn + number).await(roundOf(turn + number));
@@ -180,6 +210,8 @@ private:
       return carried;
     };
     sums = b_.loop(turn.like(0), tile.steps, turn.like(1), sums, takeStep);
+    if (afterLastStart)
+      afterLastStart();
     sums = awaitMultiplications(b_, 0, sums);
     release(turn + tile.steps - 1, turn.like(0) < tile.steps);
     return sums;
@@ -225,7 +257,8 @@ private:
   void finishSums(const Tile &tile, ArrayRef<Value> sums) {
     int feeds = schedule_.rhs.feeds, width = kPatchColumns / feeds;
     int across = schedule_.rhs.rows / width;
-    Int none = lane_.like(0), ownPatch = (warp_ - 4) * (int64_t{kFragmentRows} * kPatchColumns);
+    Int none = lane_.like(0),
+        ownPatch = (warp_ - kWarpgroupWarps) * (int64_t{kFragmentRows} * kPatchColumns);
     SumTile patch(b_, b_.getF32Type(), kFragmentRows, width,
                   b_.advance(patches_, b_.getF32Type(), ownPatch));
     Gang warp{kWarpThreads, lane_, [this] { meetWarp(b_); }};
@@ -249,7 +282,8 @@ private:
       for (int known = 0; known < bands() * across; ++known)
         b_.when((number - known).isZero(), [&] { deposit(known); });
       warp.meet();
-      Int row = firstRow() + number / across * kWarpgroupRows + warp_ % 4 * kFragmentRows;
+      Int row =
+          firstRow() + number / across * kWarpgroupRows + warp_ % kWarpgroupWarps * kFragmentRows;
       epilogue.run(warp, tile,
                    {tile.rows.part(row, kFragmentRows),
                     tile.columns.part(number % across * width, width), kFragmentRows, width,
