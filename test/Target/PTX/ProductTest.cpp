@@ -167,6 +167,10 @@ TEST(AnyProducts, AlternateBetweenConsumers) {
   }
 }
 
+TEST(AnyProducts, FallBackFromWgmmaWithFewRowsAndASplitDepth) {
+  check({.m = 3, .n = 40, .k = 328, .schedule = {{"wgmma", 1}, {"splits", 2}}}, "wgmma");
+}
+
 TEST(AnyProducts, ReadOperandsThatDoNotMove) {
   for (int64_t tile : {16, 256}) {
     ProductCase product{.m = 40, .n = 40, .k = 72, .schedule = {{"tile", tile}}};

@@ -108,7 +108,9 @@ public:
     if (isSplit)
       choice.schedule.splits = splitsOf(choice.schedule);
     if (warpgroups) {
-      choice.fallback = withWarps(tile, isSplit ? std::optional(warpgroups->depth) : std::nullopt);
+      // The tiles for few rows divide a step too finely to match one of `wgmma`.
+      choice.fallback =
+          withWarps(std::max(tile, 32), isSplit ? std::optional(warpgroups->depth) : std::nullopt);
       choice.fallback->splits = choice.schedule.splits;
       choice.assumedShort = assumedShort_;
     }
