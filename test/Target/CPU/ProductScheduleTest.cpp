@@ -114,6 +114,12 @@ TEST(ProductSchedule, ASmallDeepProductSplitsItsDepth) {
   EXPECT_FALSE(Chosen({.k = 100'000})->partition.splitsDepth);
 }
 
+TEST(ProductSchedule, OneRowReadsLongRunsOfWeightsOnEveryThread) {
+  Chosen chosen({.m = 1, .k = 4096, .isTransposed = true});
+  EXPECT_EQ(chosen.at(chosen->depthBlocks(), 8), 1);
+  EXPECT_EQ(chosen.sharesOn(8).second, 8);
+}
+
 TEST(ProductSchedule, ScratchDoesNotGrowWithTheResult) {
   Chosen chosen({.m = 1'000'000, .k = 100'000, .n = 100'000});
   EXPECT_LT(chosen.at(WorkspaceLayout(*chosen.schedule).bytes, 1), 8 << 20);

@@ -11,6 +11,7 @@ constexpr int64_t kCostOfReading = 8;
 constexpr int64_t kMatricesPerThread = 4;
 /// A result this small has too few tiles for many threads, and this depth pays for a second kernel.
 constexpr int64_t kSmallResult = int64_t{256} * 256, kLongDepth = 4096;
+constexpr int64_t kLeastSharedBlocks = 4, kFewColumns = 128;
 constexpr int64_t kMostSharesOfShortSide = 8;
 
 /// 1 or 0.
@@ -27,9 +28,15 @@ bool splitsDepth(const ProductSchedule &schedule, SizeFacts &facts, const Overri
   // Each of these must be at most its limit. A constant answers for free, so those go first.
   llvm::SmallVector<std::pair<Size, int64_t>> limits{{product.n, schedule.regionColumns},
                                                      {product.m, schedule.regionRows}};
-  if (!overrides.splitDepth)
+  if (!overrides.splitDepth) {
+    int64_t longDepth =
+        std::max(kLongDepth, kLeastSharedBlocks * schedule.blockSteps * schedule.depthPerStep());
     limits.insert(limits.begin(),
-                  {{-product.k(), -kLongDepth}, {product.m * product.n, kSmallResult}});
+                  {{-product.k(), -longDepth}, {product.m * product.n, kSmallResult}});
+    // With few rows, tasks that share the columns repeat next to no packing.
+    if (schedule.method != Method::Packed)
+      limits.emplace_back(product.n, kFewColumns);
+  }
   auto mayHold = [](const auto &limit) {
     return limit.first.constant().value_or(limit.second) <= limit.second;
   };

@@ -103,11 +103,16 @@ void chooseTile(const Processor &processor, ProductSchedule &schedule) {
     schedule.tileHeights = {2};
 }
 
-void chooseBlocks(const Processor &processor, const Overrides &overrides, int64_t fewRows,
-                  ProductSchedule &schedule) {
+void chooseBlocks(const Processor &processor, SizeFacts &facts, const Overrides &overrides,
+                  int64_t fewRows, ProductSchedule &schedule) {
   // The packed right block takes half of the smallest second cache that such processors have.
   int64_t blockBytes = (processor.has("avx512f") ? 512 : 128) * int64_t{1024};
   int64_t steps = processor.has("avx512f") ? kBlockSteps : kBlockSteps / 2;
+  // One row of tiles reads each weight once, so nothing need stay in the cache, and memory is
+  // fastest in long runs. Each lane of a dot product has a sum of its own.
+  if (!overrides.blockDepth && schedule.method == Method::Dots &&
+      facts.isAtMost(schedule.product.m, schedule.tileRows()))
+    steps = kBlockSteps / 2 * schedule.lanes;
   if (overrides.blockDepth)
     steps = llvm::divideCeilSigned(*overrides.blockDepth, schedule.depthPerStep());
   schedule.blockSteps = alignUp(steps, schedule.lanes);
@@ -161,7 +166,7 @@ ProductSchedule chooseProductSchedule(kernel::ProductOp op, const Processor &pro
   schedule.method = chooseMethod(schedule, facts, fewRows);
   schedule.multiplier = chooseMultiplier(schedule, processor, overrides);
   chooseTile(processor, schedule);
-  chooseBlocks(processor, overrides, fewRows, schedule);
+  chooseBlocks(processor, facts, overrides, fewRows, schedule);
   schedule.partition = choosePartition(schedule, facts, overrides);
   return schedule;
 }
