@@ -1,5 +1,7 @@
 #include "Caller.h"
 
+#include "ConstantTensor.h"
+
 #include "normfuse/Runtime/Scratch.h"
 
 #include <algorithm>
@@ -131,9 +133,7 @@ public:
       throw Error(caller.function().name() + " needs one argument for each parameter");
     for (size_t i = 0; i < parameters.size(); ++i)
       arguments_[i] = parameters[i].kind == Parameter::Kind::Tensor && !objects[i].is_none()
-                          ? tensors_.read(objects[i], "", parameters[i].name,
-                                          parameters[i].isState ? Library::Access::Write
-                                                                : Library::Access::Read)
+                          ? readTensor(objects[i], parameters[i])
                           : caller.binder_.readScalar(i, objects[i]);
     if (!tensors_.library)
       throw Error(caller.function().name() + " needs at least one tensor");
@@ -166,7 +166,7 @@ public:
     Scratch<nb::handle> saved(objects_.size() + 1);
     size_t count = 0;
     for (ParameterSet kept = record.keptTensors(); kept != 0; kept &= kept - 1)
-      saved[count++] = objects_[std::countr_zero(kept)];
+      saved[count++] = ConstantTensor::unwrap(objects_[std::countr_zero(kept)]);
     if (tape_.is_valid())
       saved[count++] = tape_;
     return {std::move(results), tupleOf(saved.first(count)), std::move(record)};
@@ -181,6 +181,13 @@ public:
   ParameterSet differentiable() const { return caller_.function().differentiable(arguments_); }
 
 private:
+  Argument readTensor(nb::handle object, const Parameter &parameter) {
+    if (ConstantTensor *constant = ConstantTensor::of(object))
+      return constant->argument(tensors_.read(constant->tensor(), "", parameter.name));
+    return tensors_.read(object, "", parameter.name,
+                         parameter.isState ? Library::Access::Write : Library::Access::Read);
+  }
+
   Device device() const {
     const std::optional<Device> &named = caller_.device_;
     if (tensors_.place.card && (!named || caller_.takesAnyCard_))
@@ -222,14 +229,15 @@ nb::object Caller::call(nb::handle self, nb::handle positional, nb::handle keywo
   for (size_t i = 0; i < parameters.size(); ++i) {
     if (parameters[i].kind != Parameter::Kind::Tensor || objects[i].is_none())
       continue;
-    const Library *library = libraryOf(objects[i]);
+    nb::handle tensor = ConstantTensor::unwrap(objects[i]);
+    const Library *library = libraryOf(tensor);
     if (!library)
       return Invocation(*this, objects).run(0); // Which says what is wrong.
     if (!first)
       first = library;
     if (library == first)
-      tensors[count++] = objects[i];
-    else if (library->needsGradient(objects[i]))
+      tensors[count++] = tensor;
+    else if (library->needsGradient(tensor))
       throw Error(parameters[i].name + " requires a gradient, but the results would be of the "
                                        "first tensor's library, which records none");
   }

@@ -1,5 +1,6 @@
 // normfuse._core: the classes and functions under the Python package.
 #include "Autograd.h"
+#include "ConstantTensor.h"
 
 #include "normfuse/Runtime/Scratch.h"
 #include "normfuse/normfuse.h"
@@ -101,6 +102,20 @@ void defineKernel(nb::module_ &core) {
            });
 }
 
+void defineConstant(nb::module_ &core) {
+  core.def(
+      "is_tensor", [](nb::handle object) { return libraryOf(object) != nullptr; },
+      nb::arg().none());
+  nb::class_<ConstantTensor>(core, "Constant", nb::is_final())
+      .def(nb::init<nb::object>())
+      .def_prop_ro("packed_bytes", &ConstantTensor::packedBytes)
+      .def("__deepcopy__", [](nb::handle self, nb::handle) { return nb::borrow(self); })
+      .def("__reduce__", [](const ConstantTensor &constant) {
+        return nb::make_tuple(nb::module_::import_("normfuse").attr("constant"),
+                              nb::make_tuple(constant.tensor()));
+      });
+}
+
 void defineRecord(nb::module_ &core) {
   nb::class_<Record>(core, "Record")
       .def("backward",
@@ -189,6 +204,7 @@ NB_MODULE(_core, core) {
 
   defineModule(core);
   defineKernel(core);
+  defineConstant(core);
   defineRecord(core);
   defineAutograd(core);
   defineExplanation(core);

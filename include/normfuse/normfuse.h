@@ -4,3 +4,4 @@
 
 #include "normfuse/Compiler/Module.h"
 #include "normfuse/Runtime/CPU/ThreadPool.h"
+#include "normfuse/Runtime/Constant.h"

@@ -21,11 +21,19 @@ std::vector<ArgumentType> typesOf(std::span<const Argument> arguments) {
   return types;
 }
 
+/// Empty if there are none.
+std::vector<bool> constantsOf(const Call &call) {
+  ParameterSet constants = 0;
+  for (size_t i = 0; i < call.arguments.size(); ++i)
+    constants |= call.arguments[i].constant ? only(i) : 0;
+  return flagsOf(constants, constants != 0 ? call.arguments.size() : 0);
+}
+
 } // namespace
 
 JitPrograms::Family JitPrograms::familyOf(const Request &request) {
-  return {request.target.target, request.signature, request.differentiable, request.backward,
-          request.fixedSizes};
+  return {request.target.target, request.signature,  request.differentiable,
+          request.backward,      request.fixedSizes, request.constants};
 }
 
 Result<Specialization> JitPrograms::specialize(std::span<const ArgumentType> types) {
@@ -109,6 +117,7 @@ Result<ProgramSource::Selection> JitPrograms::select(const Call &call, const Dev
   NF_ASSIGN(request, call.forward ? backwardRequest(call, specialization.sizes)
                                   : forwardRequest(specialization, call.gradients, device.target));
   request.target.target = device.target;
+  request.constants = device.target == Target::CPU ? constantsOf(call) : std::vector<bool>();
   for (const std::shared_ptr<const Variant> &variant : families_[familyOf(request)]) {
     NF_ASSIGN(symbols, bind(variant->program, call, device));
     if (symbols)

@@ -26,7 +26,7 @@ public:
 private:
   /// All of a Request but its example.
   using Family = std::tuple<Target, Signature, std::vector<bool>, std::optional<BackwardRequest>,
-                            SymbolValues>;
+                            SymbolValues, std::vector<bool>>;
   static Family familyOf(const Request &request);
 
   Result<Specialization> specialize(std::span<const ArgumentType> types);

@@ -106,6 +106,10 @@ public:
   }
 
   Status schedule() {
+    for (auto [position, operand] : llvm::enumerate(schedule_.program.operands))
+      if (operand.role == Operand::Role::Parameter &&
+          operand.index < std::ssize(request_.constants) && request_.constants[operand.index])
+        schedule_.constants.insert(static_cast<int>(position));
     return run([&](OpPassManager &passes) { backend_.addSchedule(passes, schedule_); });
   }
 

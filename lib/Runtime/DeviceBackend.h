@@ -14,6 +14,8 @@ public:
   /// `values` has the address, or a scalar's bits, of each of the plan's slots.
   virtual Status run(const Plan &plan, std::span<const int64_t> values, Stream stream) const = 0;
   virtual Status warmUp(const Plan &plan) const = 0;
+  /// Runs a launch that packs a constant. Only programs for the CPU have those.
+  virtual void pack(const Plan::Step &step, std::span<const int64_t> values) const {}
 };
 
 /// A workspace that is the borrower's for as long as this lives.

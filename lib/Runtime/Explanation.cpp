@@ -151,7 +151,7 @@ void Explanation::add(const Program &program, const SymbolValues &symbols, bool 
                   launch.threads.substitute(symbols),
                   launch.bytesMoved.substitute(symbols),
                   launch.flops.substitute(symbols)};
-    if (kernel.tasks == 0)
+    if (kernel.tasks == 0 || launch.packing)
       continue;
     ++(isBackward ? backwardKernels : forwardKernels);
     bytesMoved += kernel.bytesMoved;
@@ -159,8 +159,9 @@ void Explanation::add(const Program &program, const SymbolValues &symbols, bool 
     connect(kernel, program, index, symbols);
     kernels.push_back(std::move(kernel));
   }
-  for (const Size &temporary : program.temporaries)
-    workspaceBytes += temporary.substitute(symbols);
+  for (size_t index = 0; index < program.temporaries.size(); ++index)
+    if (!program.isPackedCopy(index))
+      workspaceBytes += program.temporaries[index].substitute(symbols);
   for (const Operand &operand : program.operands) {
     if (isBackward || operand.role != Operand::Role::Tape)
       continue;

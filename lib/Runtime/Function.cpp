@@ -34,7 +34,7 @@ void appendToKey(std::span<const Argument> arguments, Key &key) {
     const TensorView &view = argument.tensor;
     auto address = static_cast<int64_t>(reinterpret_cast<uintptr_t>(view.data) % kAddressModulus);
     key.push_back(kind | static_cast<int64_t>(view.dtype) << 8 | address << 16 |
-                  int64_t{view.rank} << 32);
+                  int64_t{argument.constant != nullptr} << 24 | int64_t{view.rank} << 32);
     for (int axis = 0; axis < std::min(view.rank, kMaxRank); ++axis) {
       key.push_back(view.sizes[axis]);
       key.push_back(view.strides[axis]);
@@ -102,6 +102,8 @@ Status validateKind(const Parameter &parameter, const Argument &argument) {
   if (argument.isTensor() && isQuantised(argument.tensor.dtype))
     return invalidArgument(parameter.name + " holds " + std::string(nameOf(argument.tensor.dtype)) +
                            ", a type that only a result can have");
+  if (argument.constant && parameter.isState)
+    return invalidArgument(parameter.name + " is a State, so it cannot be a constant");
   if (argument.kind == kWanted[static_cast<int>(parameter.kind)] ||
       (argument.kind == Argument::Kind::None && parameter.isOptional))
     return {};
@@ -156,8 +158,8 @@ Function::~Function() = default;
 
 ParameterSet Function::differentiable(std::span<const Argument> arguments) const {
   ParameterSet set = floatTensorsOf(arguments);
-  for (size_t i = 0; i < std::min(parameters_.size(), kMaxParameters); ++i)
-    if (parameters_[i].isState)
+  for (size_t i = 0; i < std::min({parameters_.size(), arguments.size(), kMaxParameters}); ++i)
+    if (parameters_[i].isState || arguments[i].constant)
       set &= ~only(i);
   return set;
 }
@@ -217,7 +219,9 @@ Status Function::validate(const Call &call) const {
       NF_TRY(validateTensor(parameters_[i].name, call.arguments[i]));
     if (contains(impossible, i))
       return invalidArgument(parameters_[i].name +
-                             (parameters_[i].isState ? " is a State" : " is not a float tensor") +
+                             (parameters_[i].isState       ? " is a State"
+                              : call.arguments[i].constant ? " is a constant"
+                                                           : " is not a float tensor") +
                              ", so it has no gradient");
   }
   if (impossible != 0 || (call.accumulated & ~(call.forward ? call.gradients : 0)) != 0)

@@ -1,6 +1,7 @@
 #include "DeviceBackend.h"
 
 #include "normfuse/Runtime/Binding.h"
+#include "normfuse/Runtime/Constant.h"
 #include "normfuse/Runtime/Scratch.h"
 
 #include <algorithm>
@@ -84,8 +85,10 @@ Result<std::shared_ptr<const Plan>> Plan::create(std::shared_ptr<const Variant> 
                                                  const SymbolValues &symbols) {
   std::shared_ptr<Plan> plan(new Plan(std::move(variant), std::move(code), std::move(device)));
   plan->arguments_.assign(call.arguments.begin(), call.arguments.end());
-  for (Argument &argument : plan->arguments_)
+  for (Argument &argument : plan->arguments_) {
     argument.tensor.data = nullptr;
+    argument.constant = nullptr;
+  }
   NF_TRY(plan->placeOperands(call, symbols));
   NF_TRY(plan->placeTemporaries(symbols));
   NF_TRY(plan->bindLaunches(symbols));
@@ -147,13 +150,17 @@ Status Plan::placeTapeEntry(Slot &slot, const Plan *forward) {
 }
 
 Status Plan::placeTemporaries(const SymbolValues &symbols) {
-  for (const Size &temporary : variant_->program.temporaries) {
-    NF_ASSIGN(bytes, valueOf(temporary, symbols));
+  const Program &program = variant_->program;
+  for (size_t index = 0; index < program.temporaries.size(); ++index) {
+    NF_ASSIGN(bytes, valueOf(program.temporaries[index], symbols));
     if (bytes < 0 || bytes > kMaxBufferBytes)
       return {StatusCode::OutOfMemory,
               "this call needs a temporary of " + std::to_string(bytes) + " bytes"};
-    slots_.push_back(
-        {Home::Workspace, nullptr, append(workspaceBytes_, bytes), {0, bytes}, true, true});
+    if (program.isPackedCopy(index))
+      slots_.push_back({Home::Constant, nullptr, 0, {0, bytes}});
+    else
+      slots_.push_back(
+          {Home::Workspace, nullptr, append(workspaceBytes_, bytes), {0, bytes}, true, true});
   }
   return {};
 }
@@ -167,7 +174,7 @@ Status Plan::bindLaunches(const SymbolValues &symbols) {
       continue;
     NF_TRY(bindFallback(launch, symbols, step));
     bytesMoved_ += launch.bytesMoved.evaluate(symbols).value_or(0);
-    steps_.push_back(std::move(step));
+    (launch.packing ? packings_ : steps_).push_back(std::move(step));
   }
   return {};
 }
@@ -253,6 +260,27 @@ Status Plan::readCall(const Call &call, const Memory &tape, std::span<int64_t> v
   return {};
 }
 
+Status Plan::findPackedCopies(const Call &call, std::span<int64_t> values) const {
+  const Program &program = variant_->program;
+  for (const Step &step : packings_) {
+    const Launch::Packing packing =
+        program.launches[step.launch].packing.value_or(Launch::Packing());
+    const Argument *given = call.find(program.operands[packing.operand]);
+    if (!given || !given->constant)
+      return invalidArgument(describe(program.operands[packing.operand]) +
+                             " was a constant when the call was prepared");
+    const size_t slot = program.operands.size() + packing.temporary;
+    auto pack = [&](void *memory) {
+      values[slot] = addressOf(memory);
+      code_->pack(step, values);
+    };
+    NF_ASSIGN(copy, given->constant->packed({variant_, step.launch, step.words},
+                                            slots_[slot].extent.end, std::ref(pack)));
+    values[slot] = addressOf(copy);
+  }
+  return {};
+}
+
 Status Plan::checkOverlap(std::span<const int64_t> values, bool hasResources) const {
   auto isInUse = [&](const Slot &slot) {
     return (slot.isRead || slot.isWritten) && slot.extent.bytes() != 0 &&
@@ -299,6 +327,7 @@ Status Plan::run(const Call &call, const Resources &resources) const {
     values[i] = addressOf(workspace.data) + slots_[i].offset;
 
   NF_TRY(checkOverlap(values, /*hasResources=*/true));
+  NF_TRY(findPackedCopies(call, values));
   return code_->run(*this, values, resources.stream);
 }
 

@@ -1,13 +1,15 @@
 """Compiles a norm, written as a formula, to fused forward and backward kernels."""
 
+from ._constant import constant
 from ._core import VERSION as __version__
-from ._core import Error, Explanation
+from ._core import Constant, Error, Explanation
 from ._decorator import kernel
 from ._module import Kernel, Module, load, parse
 from ._process import Stats, set_num_threads, stats
 from ._vjp import Pullback, vjp
 
 __all__ = [
+    "Constant",
     "Error",
     "Explanation",
     "Kernel",
@@ -15,6 +17,7 @@ __all__ = [
     "Pullback",
     "Stats",
     "__version__",
+    "constant",
     "kernel",
     "load",
     "parse",

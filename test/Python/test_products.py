@@ -217,3 +217,48 @@ def test_tf32_rounds_operands_on_a_card_alone():
 def test_a_mistake_is_named(expression, message):
     with pytest.raises(nf.Error, match=message):
         nf.parse(f"def f(x: Tensor[M, K], w: Tensor[N, K]):\n return {expression}")
+
+
+@pytest.mark.parametrize("dtype", [np.float32, ml_dtypes.bfloat16, np.float64])
+@pytest.mark.parametrize("name", ["dense", "dense_gelu", "gated_halves", "per_sample", "mlp"])
+def test_a_constant_is_packed_once_and_gives_the_same_bits(name, dtype):
+    function = getattr(nf.parse(SOURCE), name)
+    arguments, _ = arguments_of(function, dtype, M=70, K=1100, N=530)
+    weight = "w" if "w" in arguments else "v"
+    frozen = nf.constant(arguments[weight])
+    want = function(**arguments)
+    arguments[weight][:] = 0
+    sizes = []
+    for _ in range(3):
+        np.testing.assert_array_equal(function(**arguments | {weight: frozen}), want)
+        sizes.append(frozen.packed_bytes)
+    assert arguments[weight].nbytes <= sizes[0] == sizes[-1] < 3 * arguments[weight].nbytes
+
+
+def test_constants_of_one_shape_keep_their_own_values(layers):
+    x, w, b = arguments_of(layers.dense, M=64)[0].values()
+    for scale in (1, 2, 3):
+        frozen = pickle.loads(pickle.dumps(nf.constant(w * scale)))
+        np.testing.assert_array_equal(layers.dense(x, frozen, b), layers.dense(x, w * scale, b))
+
+
+def test_a_constant_has_no_gradient(layers):
+    x, w, b = arguments_of(layers.dense, M=64)[0].values()
+    y, pullback = nf.vjp(layers.dense, x, nf.constant(w), b)
+    gradients, want = pullback(y), nf.vjp(layers.dense, x, w, b)[1](y)
+    assert list(gradients) == ["x", "b"]
+    np.testing.assert_array_equal(gradients["x"], want["x"])
+    with pytest.raises(nf.Error, match="w is a constant, so it has no gradient"):
+        nf.vjp(layers.dense, x, nf.constant(w), b, wrt="w")
+    with pytest.raises(nf.Error, match="a constant must be a plain tensor, not list"):
+        nf.constant([1.0])
+
+
+def test_a_constant_in_pytorch():
+    torch = pytest.importorskip("torch")
+    dense = nf.parse(SOURCE).dense
+    x, w, b = map(torch.from_numpy, arguments_of(dense, M=64)[0].values())
+    (got,) = torch.autograd.grad(dense(x.requires_grad_(), nf.constant(w), b).sum(), x)
+    torch.testing.assert_close(got, torch.autograd.grad((x @ w + b).relu().sum(), x)[0])
+    with pytest.raises(nf.Error, match="this tensor requires one"):
+        nf.constant(x)

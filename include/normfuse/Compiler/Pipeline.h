@@ -31,6 +31,8 @@ struct Request {
   /// calls like it, and its guards say which those are. See SizeFacts.
   SymbolValues example;
   TargetOptions target;
+  /// By parameter, or empty: the tensors that are passed as a Constant.
+  std::vector<bool> constants;
 };
 
 /// A function's results and demands, known before any code is generated.

@@ -65,7 +65,7 @@ public:
 
   /// An operand or a temporary.
   struct Slot {
-    enum class Home : uint8_t { Call, Tape, Workspace };
+    enum class Home : uint8_t { Call, Tape, Workspace, Constant };
     Home home = Home::Call;
     const Operand *operand = nullptr; ///< Null for a temporary.
     int64_t offset = 0;               ///< In the tape or workspace; in a call, modulo kAlignment.
@@ -118,6 +118,7 @@ private:
   Status bindFallback(const Launch &launch, const SymbolValues &symbols, Step &step) const;
   size_t slotOf(const KernelArgument &argument) const;
   Status readCall(const Call &call, const Memory &tape, std::span<int64_t> values) const;
+  Status findPackedCopies(const Call &call, std::span<int64_t> values) const;
   Status checkOverlap(std::span<const int64_t> values, bool hasResources) const;
 
   std::shared_ptr<const Variant> variant_;
@@ -127,7 +128,7 @@ private:
   std::vector<Argument> arguments_;
   std::vector<Output> outputs_;
   std::vector<Slot> slots_; // The operands, then the temporaries.
-  std::vector<Step> steps_;
+  std::vector<Step> steps_, packings_;
   size_t tapeBytes_ = 0, workspaceBytes_ = 0;
   int64_t bytesMoved_ = 0;
   ParameterSet keptArguments_ = 0, updatedArguments_ = 0;

@@ -106,6 +106,13 @@ struct Launch {
   std::vector<Launch> fallback;
   /// With a fallback, on the launch that has it: everything that either of the two writes.
   std::vector<WrittenBuffer> writes;
+
+  /// CPU: a launch that only fills a temporary from an operand that is a Constant. It runs once,
+  /// and the Constant keeps the temporary. A bundle drops this mark, which costs only time.
+  struct Packing {
+    int operand, temporary;
+  };
+  std::optional<Packing> packing;
 };
 
 struct Program {
@@ -129,6 +136,13 @@ struct Program {
   std::vector<Size> temporaries;
   std::vector<Launch> launches;     ///< In order.
   std::vector<std::string> remarks; ///< Why things were not fused.
+
+  bool isPackedCopy(size_t temporary) const {
+    for (const Launch &launch : launches)
+      if (launch.packing && launch.packing->temporary == static_cast<int>(temporary))
+        return true;
+    return false;
+  }
 };
 
 } // namespace nf

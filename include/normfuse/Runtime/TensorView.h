@@ -10,6 +10,8 @@
 
 namespace nf {
 
+class Constant;
+
 /// Memory that someone else owns. Strides count elements, and may be zero or negative.
 struct TensorView {
   void *data = nullptr;
@@ -62,6 +64,7 @@ struct Argument {
   double real = 0;
   int64_t integer = 0; ///< Of an Int or a Bool.
   TensorView tensor;
+  const Constant *constant = nullptr; ///< The owner of `tensor`, if it is one.
 
   Argument() = default;
   Argument(std::nullopt_t) {}

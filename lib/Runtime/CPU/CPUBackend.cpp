@@ -29,16 +29,13 @@ public:
   CPUCode(cpu::Image image, ThreadPool &pool) : image_(std::move(image)), pool_(pool) {}
 
   Status run(const Plan &plan, std::span<const int64_t> values, Stream) const override {
-    for (const Plan::Step &step : plan.steps()) {
-      Scratch<int64_t, 128> arguments(step.words.size());
-      step.fill(values, arguments.data());
-      Job job{image_.kernels[step.launch], arguments.data(), step.tasks};
-      if (int workers = workersFor(step); workers > 1)
-        pool_.parallelFor(workers, runShare, &job);
-      else
-        runShare(&job, 0, 1);
-    }
+    for (const Plan::Step &step : plan.steps())
+      launch(step, values);
     return {};
+  }
+
+  void pack(const Plan::Step &step, std::span<const int64_t> values) const override {
+    launch(step, values);
   }
 
   Status warmUp(const Plan &plan) const override {
@@ -49,6 +46,16 @@ public:
   }
 
 private:
+  void launch(const Plan::Step &step, std::span<const int64_t> values) const {
+    Scratch<int64_t, 128> arguments(step.words.size());
+    step.fill(values, arguments.data());
+    Job job{image_.kernels[step.launch], arguments.data(), step.tasks};
+    if (int workers = workersFor(step); workers > 1)
+      pool_.parallelFor(workers, runShare, &job);
+    else
+      runShare(&job, 0, 1);
+  }
+
   int workersFor(const Plan::Step &step) const {
     int64_t useful = std::min(step.tasks, step.threads);
     return useful > 1 ? static_cast<int>(std::min<int64_t>(useful, pool_.threads())) : 1;

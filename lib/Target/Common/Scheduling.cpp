@@ -9,6 +9,12 @@ using namespace mlir;
 
 namespace nf {
 
+int temporaryIndexOf(Value buffer) {
+  auto allocations = buffer.getParentBlock()->getOps<kernel::AllocOp>();
+  auto found = llvm::find(allocations, buffer.getDefiningOp<kernel::AllocOp>());
+  return static_cast<int>(std::distance(allocations.begin(), found));
+}
+
 Value KernelArguments::append(KernelArgument argument, Type type) {
   list_.push_back(std::move(argument));
   return read_(list_.size() - 1, type);
@@ -18,14 +24,10 @@ Value KernelArguments::operator[](Value outside) {
   if (Value known = operands_.lookup(outside))
     return known;
   KernelArgument argument;
-  if (auto operand = dyn_cast<BlockArgument>(outside)) {
+  if (auto operand = dyn_cast<BlockArgument>(outside))
     argument = {KernelArgument::Kind::Operand, static_cast<int>(operand.getArgNumber())};
-  } else {
-    auto allocations = outside.getParentBlock()->getOps<kernel::AllocOp>();
-    auto found = llvm::find(allocations, outside.getDefiningOp<kernel::AllocOp>());
-    argument = {KernelArgument::Kind::Temporary,
-                static_cast<int>(std::distance(allocations.begin(), found))};
-  }
+  else
+    argument = {KernelArgument::Kind::Temporary, temporaryIndexOf(outside)};
   Type type = isa<kernel::BufferType>(outside.getType()) ? pointerType_ : outside.getType();
   return operands_[outside] = append(argument, type);
 }

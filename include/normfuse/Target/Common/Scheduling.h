@@ -16,7 +16,12 @@ struct ScheduleContext {
   TargetOptions options;
   SizeFacts facts;
   Program program;
+  /// The operands that are passed as a Constant.
+  std::set<int> constants;
 };
+
+/// The place of a kernel.alloc among the program's temporaries.
+int temporaryIndexOf(mlir::Value buffer);
 
 /// The arguments of one kernel, gathered as its code is emitted.
 class KernelArguments {
