@@ -87,7 +87,10 @@ Result<ReferenceValues> evaluateReference(const Source &source, std::string_view
   auto firstGradient =
       std::make_move_iterator(outputs.begin() + static_cast<ptrdiff_t>(resultCount));
   return ReferenceValues{{std::make_move_iterator(outputs.begin()), firstGradient},
-                         {firstGradient, std::make_move_iterator(outputs.end())}};
+                         {firstGradient, std::make_move_iterator(outputs.end())},
+                         llvm::any_of(function.getOps<DotOp>(), [](DotOp dot) {
+                           return dot.getLhs().getType().getElementType().isF32();
+                         })};
 }
 
 } // namespace nf

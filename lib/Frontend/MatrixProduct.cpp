@@ -70,8 +70,7 @@ Result<Value> matrixProduct(Emitter &emitter, Position position, const Argument 
   const DType type = multipliedType(emitter, roundings);
   std::array operands{lhs, rhs};
   for (auto [operand, rounding] : llvm::zip_equal(operands, roundings)) {
-    // The reference rounds only where the source has a cast.
-    if (!operand.isCast && (rounding != type || rounding != emitter.storageType))
+    if (!operand.isCast && rounding != type)
       operand.value = emitter.round(position, operand.value, rounding);
     operand = Tensor{emitter.convert(position, operand.value, type)};
   }

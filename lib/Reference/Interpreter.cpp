@@ -176,7 +176,9 @@ private:
         .Case([&](ConstantOp op) { return scalar(op.getValueAttr().getValueAsDouble()); })
         .Case([&](SizeOp op) { return size(op); })
         .Case([&](ReduceOp op) { return reduced(op); })
-        .Case([&](DotOp op) { return dot(at(op.getLhs()), at(op.getRhs()), shape, op.getAxes()); })
+        .Case([&](DotOp op) {
+          return dot(operand(op.getLhs()), operand(op.getRhs()), shape, op.getAxes());
+        })
         .Case([&](BroadcastOp op) { return broadcast(at(op.getInput()), shape); })
         .Case([&](ReshapeOp op) { return Array{shape, at(op.getInput()).values}; })
         .Case([&](TransposeOp op) { return transpose(at(op.getInput()), op.getAxes()); })
@@ -191,6 +193,12 @@ private:
         .Case([&](TieOp op) { return at(op.getInput()); })
         .Case([&](LayerNormOp op) { return layerNorm(op); })
         .Default([](mlir::Operation *op) { return malformed(op, "has no reference"); });
+  }
+
+  /// Rounding to 16 bits is part of what a product means.
+  Array operand(mlir::Value value) const {
+    const DType type = dtypeOf(typeOf(value).getElementType());
+    return each(at(value), [&](double a) { return byteWidth(type) == 2 ? roundTo(type, a) : a; });
   }
 
   Array rmsNorm(RmsNormOp op) const {

@@ -43,6 +43,13 @@ int64_t leastTraffic(const Job &job, const Explanation &plan, bool isBackward) {
   return std::min(operands, planned);
 }
 
+int64_t forwardFlops(const Explanation &plan) {
+  int64_t flops = 0;
+  for (const Explanation::Kernel &kernel : plan.kernels)
+    flops += kernel.isBackward ? 0 : kernel.flops.constant().value_or(0);
+  return flops;
+}
+
 class BenchCommand final : public Command {
 public:
   BenchCommand()
@@ -67,13 +74,16 @@ private:
     double trainingCompile = stats().compileSeconds - forwardCompile;
     NF_ASSIGN(plan, job.explain());
 
-    Table table({"pass", "time", "bytes", "GB/s", "copy GB/s", "of copy", "compile"});
+    Table table({"pass", "time", "bytes", "GB/s", "copy GB/s", "of copy", "compile", "GFLOP/s"});
     int64_t traffic = leastTraffic(job, plan, /*isBackward=*/false);
-    NF_TRY(measure(table, "forward", [&] { return job.forward(); }, traffic, forwardCompile));
+    NF_TRY(measure(
+        table, "forward", [&] { return job.forward(); }, traffic, forwardFlops(plan),
+        forwardCompile));
     if (job.hasBackward()) {
       traffic += leastTraffic(job, plan, /*isBackward=*/true);
       Work both = [&] { return job.forwardAndBackward(); };
-      NF_TRY(measure(table, "forward+backward", both, traffic, trainingCompile));
+      NF_TRY(measure(table, "forward+backward", both, traffic, plan.flops.constant().value_or(0),
+                     trainingCompile));
     }
 
     llvm::outs() << calls().front().function << " on " << device().name();
@@ -84,7 +94,7 @@ private:
     return {};
   }
 
-  Status measure(Table &table, const char *name, const Work &work, int64_t traffic,
+  Status measure(Table &table, const char *name, const Work &work, int64_t traffic, int64_t flops,
                  double compileSeconds) const {
     std::vector<Work> contenders = {work};
     if (isOnCPU()) {
@@ -103,7 +113,8 @@ private:
       share = formatv("{0:P0}", copy / times.front());
     }
     table.add({name, formatTime(times.front()), std::to_string(traffic), rate(times.front()),
-               copyRate, share, compileSeconds > 0 ? formatTime(compileSeconds) : "-"});
+               copyRate, share, compileSeconds > 0 ? formatTime(compileSeconds) : "-",
+               formatv("{0:F1}", static_cast<double>(flops) / times.front() / 1e9)});
     return {};
   }
 

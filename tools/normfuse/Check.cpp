@@ -37,6 +37,9 @@ double boundFor(DType type) {
   return 0;
 }
 
+/// The reference keeps the bits of operands that TF32 drops.
+constexpr double kTF32Bound = 0x1p-8;
+
 /// Below this, the type's values are evenly spaced.
 double smallestNormal(DType type) {
   if (type == DType::F32 || type == DType::F64 || type == DType::Bool)
@@ -85,8 +88,8 @@ double errorOf(const TensorView &tensor, const ReferenceTensor &reference, doubl
   return worst;
 }
 
-/// In the order of Job::outputs.
-Result<std::vector<ReferenceTensor>> referenceFor(const Module &module, const Job &job) {
+/// With the gradients among the results, in the order of Job::outputs.
+Result<ReferenceValues> referenceFor(const Module &module, const Job &job) {
   const Function &function = job.kernel().function();
   ParameterSet wanted = 0;
   for (const NamedTensor &gradient : job.gradients())
@@ -94,7 +97,7 @@ Result<std::vector<ReferenceTensor>> referenceFor(const Module &module, const Jo
   NF_ASSIGN(exact, evaluateReference(module.source(), function.name(), job.arguments(),
                                      job.cotangents(), wanted));
   std::ranges::move(exact.gradients, std::back_inserter(exact.results));
-  return std::move(exact.results);
+  return std::move(exact);
 }
 
 struct Finding {
@@ -142,7 +145,8 @@ private:
     BuildOptions options = buildOptions(targets().front(), /*backward=*/true);
     NF_ASSIGN(job, Job::create(module, calls().front(), device(), options, seed()));
     NF_TRY(job.differentiateAtRandom());
-    NF_ASSIGN(exact, referenceFor(module, job));
+    NF_ASSIGN(reference, referenceFor(module, job));
+    const std::vector<ReferenceTensor> &exact = reference.results;
     // The forward program that writes no tape is another program, so both are checked.
     std::vector<double> errors(exact.size());
     const std::vector<double> typical = typicalMagnitudes(exact, job.gradients().size());
@@ -159,7 +163,9 @@ private:
       NF_TRY(job.forwardAndBackward());
       NF_TRY(compareFirst(exact.size()));
     }
-    NF_TRY(report(job, errors));
+    const bool isTF32 = reference.hasF32Products && options.target.precision == Precision::TF32 &&
+                        options.target.target != Target::CPU;
+    NF_TRY(report(job, errors, isTF32 ? kTF32Bound : 0));
     NF_ASSIGN(function, module.source().function(calls().front().function));
     const bool isAsked = differences_.getNumOccurrences() > 0;
     if (job.hasBackward() && (isAsked ? differences_ : function->hasWrittenGradient))
@@ -176,13 +182,14 @@ private:
     return judge(findings, "finite differences");
   }
 
-  Status report(const Job &job, std::span<const double> errors) const {
+  Status report(const Job &job, std::span<const double> errors, double leastBound) const {
     NF_ASSIGN(outputs, job.outputs());
     std::vector<Finding> findings;
     for (auto [output, error] : llvm::zip_equal(outputs, errors))
-      findings.push_back(
-          {output.name, output.tensor.str(), error,
-           tolerance_.getNumOccurrences() > 0 ? tolerance_ : boundFor(output.tensor.dtype)});
+      findings.push_back({output.name, output.tensor.str(), error,
+                          tolerance_.getNumOccurrences() > 0
+                              ? tolerance_
+                              : std::max(boundFor(output.tensor.dtype), leastBound)});
     return judge(findings, "the reference");
   }
 

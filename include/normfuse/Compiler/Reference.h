@@ -12,6 +12,7 @@ struct ReferenceValues {
   std::vector<ReferenceTensor> results;
   /// One for each wanted parameter, in the parameters' order.
   std::vector<ReferenceTensor> gradients;
+  bool hasF32Products = false;
 };
 
 /// `arguments` has one value for each parameter, and `cotangents` one for each result, None where
