@@ -25,6 +25,15 @@ bool isBool(nb::handle object) {
          std::string_view(Py_TYPE(object.ptr())->tp_name).starts_with("numpy.bool");
 }
 
+/// Of an integer that fits 64 bits, signed or unsigned. Otherwise -1, with Python's error set.
+int64_t bitsOf(nb::handle integer) {
+  int overflow = 0;
+  int64_t value = PyLong_AsLongLongAndOverflow(integer.ptr(), &overflow);
+  if (overflow == 0)
+    return value;
+  return static_cast<int64_t>(PyLong_AsUnsignedLongLong(nb::int_(integer).ptr()));
+}
+
 } // namespace
 
 Binder::Binder(const Function &function) : function_(function) {
@@ -83,6 +92,9 @@ Argument Binder::readScalar(size_t position, nb::handle object) const {
   if (parameter.kind == Parameter::Kind::Int &&
       (PyLong_CheckExact(given) || isNumber(object, "Integral")))
     return converted(PyLong_AsLongLong(given));
+  if (parameter.kind == Parameter::Kind::Seed &&
+      (PyLong_CheckExact(given) || isNumber(object, "Integral")))
+    return converted(bitsOf(object)).passedTo(parameter);
   if (parameter.kind == Parameter::Kind::Bool && isBool(object))
     return PyObject_IsTrue(given) == 1;
   throw Error(parameter.name + " must be " + parameter.annotation + ", not " +

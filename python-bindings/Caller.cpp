@@ -159,9 +159,11 @@ public:
   Recorded runAndRecord(ParameterSet gradients) {
     nb::object results = run(gradients);
     Record record{caller_.function_,    std::move(plan_), tensors_.library,
-                  tensors_.place,       gradients,        std::vector<double>(arguments_.size()),
+                  tensors_.place,       gradients,        {},
                   std::move(smallTape_)};
-    std::ranges::transform(arguments_, record.floats.begin(), &Argument::real);
+    record.numbers.reserve(arguments_.size());
+    for (const Argument &argument : arguments_)
+      record.numbers.emplace_back(argument.real, argument.integer);
 
     Scratch<nb::handle> saved(objects_.size() + 1);
     size_t count = 0;
@@ -296,7 +298,7 @@ void Record::backward(Objects saved, Objects cotangentObjects, Objects into,
 
   for (size_t i = 0, next = 0; i < parameters.size(); ++i) {
     arguments[i] = plan->arguments()[i];
-    arguments[i].real = floats[i];
+    std::tie(arguments[i].real, arguments[i].integer) = numbers[i];
     if (contains(kept, i))
       arguments[i] = tensors.readSaved(saved[next++], parameters[i].name, arguments[i].tensor);
     if (i < into.size() && !into[i].is_none()) {

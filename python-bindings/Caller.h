@@ -13,8 +13,8 @@ struct Record {
   const Library *library;
   Place place;
   ParameterSet gradients;
-  /// By parameter. A plan serves every value of a float, so it does not know these.
-  std::vector<double> floats;
+  /// By parameter. A plan serves every value of a float or a seed, so it does not know these.
+  std::vector<std::pair<double, int64_t>> numbers;
   /// A tape that is too small to be worth a tensor.
   Buffer smallTape;
 

@@ -73,7 +73,7 @@ ArgumentType typeOf(const Parameter &parameter, Literal value) {
   if (const auto *integer = std::get_if<int64_t>(&value);
       integer && parameter.kind == Parameter::Kind::Float)
     value = static_cast<double>(*integer);
-  return {Argument::of(value).form(), {}, value};
+  return {Argument::of(value).passedTo(parameter).form(), {}, value};
 }
 
 Result<ArgumentType> parseType(const Parameter &parameter, std::string_view text) {
@@ -93,6 +93,12 @@ Result<ArgumentType> parseType(const Parameter &parameter, std::string_view text
     if (std::optional<int64_t> value = parseNumber<int64_t>(text))
       return typeOf(parameter, *value);
     return invalidArgument("it must be a whole number");
+  case Parameter::Kind::Seed:
+    if (std::optional<int64_t> value = parseNumber<int64_t>(text))
+      return typeOf(parameter, *value);
+    if (std::optional<uint64_t> value = parseNumber<uint64_t>(text))
+      return typeOf(parameter, static_cast<int64_t>(*value));
+    return invalidArgument("it must be a whole number from -2**63 to 2**64 - 1");
   case Parameter::Kind::Bool:
     if (bool value = text == "True" || text == "true"; value || text == "False" || text == "false")
       return typeOf(parameter, value);
@@ -139,6 +145,8 @@ Result<std::vector<ArgumentType>> parseArgumentTypes(const FunctionDeclaration &
       types.push_back(typeOf(parameter, *parameter.defaultValue));
     } else if (parameter.kind == Parameter::Kind::Float) {
       types.push_back({RuntimeFloat{}});
+    } else if (parameter.kind == Parameter::Kind::Seed) {
+      types.push_back({RuntimeInt{}});
     } else {
       return invalidArgument("argument '" + parameter.name + "' is missing; " + function.name +
                              " declares it as " + parameter.annotation);

@@ -37,7 +37,9 @@ Operand operandOf(const Port &port, Value value) {
                   .isScalar = port.isScalar,
                   .dtype = dtypeOf(typeOf(value).getElementType()),
                   .sizes = shapeOf(value).vec(),
-                  .strides = port.strides};
+                  .strides = port.strides,
+                  .isInteger = typeOf(value).isInteger(),
+                  .probabilityAt = port.probabilityAt};
   // The runtime knows whole bytes only.
   if (port.bits) {
     operand.label += ", in bits";

@@ -94,7 +94,8 @@ public:
     return runOnFunctions(createSpecializeSizesPass(facts->fixed()), createRefineAxesPass(facts),
                           createSeparatePartsPass(), createRefineAxesPass(facts),
                           createPlanProductsPass(facts, backend_.prologueCosts(request_.target)),
-                          createPlanReductionsPass(facts, limits), createHoistPass(facts));
+                          createPlanReductionsPass(facts, limits), createHoistPass(facts),
+                          createNarrowMasksPass(facts));
   }
 
   Status fuse() { return runOnFunctions(createFusePass(&schedule_.facts)); }

@@ -8,6 +8,7 @@
 #include "normfuse/Dialect/NF/Transforms/Formula.h"
 #include "normfuse/Dialect/NF/Transforms/Passes.h"
 #include "normfuse/Frontend/Import.h"
+#include "normfuse/Runtime/Binding.h"
 
 using namespace mlir;
 
@@ -16,9 +17,7 @@ namespace {
 
 ReferenceTensor valuesOf(const Argument &argument) {
   if (!argument.isTensor())
-    return {{},
-            {argument.kind == Argument::Kind::Float ? argument.real
-                                                    : static_cast<double>(argument.integer)}};
+    return {{}, {argument.real}, static_cast<uint64_t>(argument.integer)};
   const TensorView &view = argument.tensor;
   ReferenceTensor tensor{{view.shape().begin(), view.shape().end()}};
   tensor.values.resize(view.elementCount());
@@ -49,10 +48,14 @@ void stopWhereNothingArrives(func::FuncOp function, std::span<const Argument> co
 } // namespace
 
 Result<ReferenceValues> evaluateReference(const Source &source, std::string_view name,
-                                          std::span<const Argument> arguments,
+                                          std::span<const Argument> given,
                                           std::span<const Argument> cotangents,
                                           ParameterSet wanted) {
   NF_ASSIGN(declaration, source.function(name));
+  std::vector<Argument> passed(given.begin(), given.end());
+  for (auto [argument, parameter] : llvm::zip(passed, declaration->parameters))
+    argument = argument.passedTo(parameter);
+  std::span<const Argument> arguments = passed;
   std::vector<ArgumentType> types;
   std::vector<int> parameters;
   for (auto [index, argument] : llvm::enumerate(arguments)) {
@@ -62,6 +65,9 @@ Result<ReferenceValues> evaluateReference(const Source &source, std::string_view
       parameters.push_back(static_cast<int>(index));
   }
   NF_ASSIGN(call, Specialization::create(source, *declaration, types));
+  for (const Operand &operand : call.interface.operands)
+    if (operand.isScalar)
+      NF_TRY(checkScalar(operand, arguments[operand.index]));
 
   MLIRContext context(MLIRContext::Threading::DISABLED);
   Diagnostics diagnostics(context, source);

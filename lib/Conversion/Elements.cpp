@@ -1,6 +1,7 @@
 #include "Elements.h"
 
 #include "Arithmetic.h"
+#include "Random.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 
@@ -68,6 +69,10 @@ Value Elements::compute(Operation *op, const Index &index) {
   if (auto size = dyn_cast<SizeOp>(op))
     return builder_.createOrFold<arith::SIToFPOp>(location, typeOf(size).getElementType(),
                                                   integer(size.getValue()));
+  if (auto sum = dyn_cast<IntegerOp>(op))
+    return weightedSum(sum);
+  if (auto mask = dyn_cast<RandomMaskOp>(op))
+    return randomMask(mask, index);
   auto operand = [&](unsigned position) {
     return emit(op->getOperand(position), indexOfOperand(op->getOpOperand(position), index));
   };
@@ -112,6 +117,27 @@ Value Elements::load(BlockArgument input, const Index &index) {
     return element;
   Value zero = arith::ConstantIntOp::create(builder_, input.getLoc(), type, 0);
   return arith::CmpIOp::create(builder_, input.getLoc(), arith::CmpIPredicate::ne, element, zero);
+}
+
+Value Elements::weightedSum(IntegerOp op) {
+  SmallVector<Value> terms;
+  for (Value input : op.getInputs())
+    terms.push_back(emit(input, {}));
+  for (const Size &size : op.getSizes())
+    terms.push_back(integer(size));
+  Value sum = integer(0);
+  for (auto [term, factor] : llvm::zip_equal(terms, op.getFactors()))
+    sum = builder_.createOrFold<arith::AddIOp>(
+        op.getLoc(), builder_.createOrFold<arith::MulIOp>(op.getLoc(), term, integer(factor)), sum);
+  return sum;
+}
+
+Value Elements::randomMask(RandomMaskOp op, const Index &index) {
+  Size rowMajor;
+  for (auto [coordinate, size] : llvm::zip_equal(index, shapeOf(op)))
+    rowMajor = rowMajor * size + coordinate.position;
+  Value p = emit(op.getP(), {}), seed = emit(op.getSeed(), {});
+  return emitRandomMask({op.getLoc(), builder_}, p, seed, integer(rowMajor), op.getNarrow());
 }
 
 Value Elements::integer(const Size &position) {

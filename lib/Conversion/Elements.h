@@ -44,6 +44,8 @@ public:
 private:
   mlir::Value compute(mlir::Operation *op, const Index &index);
   mlir::Value load(mlir::BlockArgument input, const Index &index);
+  mlir::Value weightedSum(IntegerOp op);
+  mlir::Value randomMask(RandomMaskOp op, const Index &index);
   mlir::Value integer(const Size &position);
   /// The answer, if it is provably the same throughout the nest.
   std::optional<bool> decide(const Bound &bound);

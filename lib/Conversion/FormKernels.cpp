@@ -54,7 +54,7 @@ public:
 private:
   Memory addOperand(Value value, const Port &port) {
     Builder builder(function_.getContext());
-    Type type = port.isScalar ? Type(builder.getF64Type()) : bufferTypeOf(typeOf(value));
+    Type type = port.isScalar ? typeOf(value).getElementType() : bufferTypeOf(typeOf(value));
     if (port.bits)
       type = kernel::BufferType::get(builder.getContext(), builder.getI1Type());
     NamedAttrList attributes;

@@ -7,7 +7,7 @@ namespace nf {
 
 /// Where a tensor lies between kernels.
 struct Memory {
-  mlir::Value buffer; ///< Or the f64 of a scalar argument.
+  mlir::Value buffer; ///< Or the value of a scalar argument.
   Shape strides;
   Size offset;
 

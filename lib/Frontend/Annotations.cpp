@@ -21,9 +21,10 @@ constexpr Annotation kAnnotations[] = {
     {"float", Parameter::Kind::Float},       {"int", Parameter::Kind::Int},
     {"bool", Parameter::Kind::Bool},         {"State", Parameter::Kind::Tensor},
     {"Int", Parameter::Kind::Tensor, false}, {"Index", Parameter::Kind::Int, false},
-    {"Seed", Parameter::Kind::Int, false}};
+    {"Seed", Parameter::Kind::Seed}};
 
-constexpr StringRef kKindsHint = "write Tensor[..., D], Bool[N, D], State[C], float, int or bool";
+constexpr StringRef kKindsHint =
+    "write Tensor[..., D], Bool[N, D], State[C], float, Seed, int or bool";
 
 bool isNone(const Expression &e) { return e.kind == Kind::Literal && e.value.is<None>(); }
 
@@ -98,7 +99,8 @@ private:
       declared.defaultValue.emplace();
     } else if (declared.kind == Parameter::Kind::Bool && value.is<bool>()) {
       declared.defaultValue = *value.as<bool>();
-    } else if (declared.kind == Parameter::Kind::Int && value.is<Size>()) {
+    } else if ((declared.kind == Parameter::Kind::Int || declared.kind == Parameter::Kind::Seed) &&
+               value.is<Size>()) {
       declared.defaultValue = *value.as<Size>()->constant();
     } else if (declared.kind == Parameter::Kind::Float && value.number() && !value.is<bool>()) {
       declared.defaultValue = *value.number();

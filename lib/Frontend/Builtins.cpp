@@ -85,10 +85,10 @@ std::vector<Builtin> allBuiltins() {
        notYet,
        /*updatesState=*/true},
       {"attention", {"q", "k", "v", {"mask", none}, {"causal", false}, {"scale", none}}, notYet},
-      {"dropout", {"x", "p", "seed"}, notYet},
       {"cross_entropy", {"logits", "labels"}, notYet},
   };
-  for (auto kind : {elementwiseBuiltins, normBuiltins, reductionBuiltins, shapeBuiltins})
+  for (auto kind :
+       {elementwiseBuiltins, normBuiltins, randomBuiltins, reductionBuiltins, shapeBuiltins})
     llvm::append_range(all, kind());
   return all;
 }

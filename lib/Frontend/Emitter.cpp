@@ -1,6 +1,7 @@
 #include "Emitter.h"
 
 #include "Limits.h"
+#include "Seeds.h"
 
 using llvm::ArrayRef;
 using llvm::StringRef;
@@ -85,6 +86,8 @@ Result<Tensor> Emitter::tensor(const Argument &argument) {
     return Tensor{
         .value = make<SizeOp>(argument.position, TensorType::get({}, typeFor(computeType)), *size),
         .isNumber = true};
+  if (argument.value.is<Seed>())
+    return expected(argument, "a tensor or a number", kSeedHint);
   return expected(argument, "a tensor or a number",
                   argument.value.isNone()      ? "test for it first, with 'if w is not None:'"
                   : argument.value.is<Tuple>() ? "take it apart, as in 'a, b = values'"
@@ -142,6 +145,8 @@ Result<bool> Emitter::truth(const Argument &argument) {
     return !tuple->values.empty();
   if (const auto *text = value.as<std::string>())
     return !text->empty();
+  if (value.is<Seed>())
+    return expected(argument, "a value that is known at compile time", kSeedHint);
   if (!value.is<Tensor>())
     return !value.isNone();
   return expected(argument, "a value that is known at compile time",

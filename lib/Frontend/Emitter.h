@@ -26,6 +26,8 @@ public:
   /// The latest call in `source`. An op of the library takes its place.
   Position callSite;
   std::vector<std::shared_ptr<State>> states;
+  /// By `float` argument: the first place that takes it as a probability.
+  llvm::DenseMap<mlir::Value, mlir::FileLineColLoc> probabilities;
 
   /// While it lives, ops go to the body of a written gradient.
   class GradientScope {

@@ -29,11 +29,19 @@ Value enter(Emitter &emitter, mlir::Block &block, const ast::Parameter &paramete
 
   const auto *tensor = std::get_if<TensorForm>(&form);
   const DType type = tensor ? tensor->dtype : DType::F64;
-  const mlir::Type element = emitter.typeFor(type);
+  const bool isSeed = std::holds_alternative<RuntimeInt>(form);
+  mlir::Type element = emitter.typeFor(type);
+  if (isSeed)
+    element = mlir::IntegerType::get(element.getContext(), 64);
   const mlir::Value argument =
       block.addArgument(TensorType::get(shape, element),
                         mlir::NameLoc::get(mlir::StringAttr::get(element.getContext(), name.text),
                                            emitter.locate(name.position)));
+  if (isSeed) {
+    Seed seed;
+    seed.parameters[argument] = 1;
+    return seed;
+  }
   if (type == DType::Bool)
     return Tensor{argument};
   const mlir::Value converted = emitter.convert(name.position, argument, emitter.computeType);
@@ -48,13 +56,13 @@ Value enter(Emitter &emitter, mlir::Block &block, const ast::Parameter &paramete
 }
 
 /// One for each argument of the block.
-std::vector<Port> parameterPorts(const ast::Function &function, const Signature &signature,
-                                 mlir::Block &block) {
+std::vector<Port> parameterPorts(const Emitter &emitter, const ast::Function &function,
+                                 const Signature &signature, mlir::Block &block) {
   std::vector<Port> ports;
   for (auto [index, form] : llvm::enumerate(signature.arguments)) {
     Port port{.index = static_cast<int>(index),
               .label = function.parameters[index].name.text,
-              .isScalar = std::holds_alternative<RuntimeFloat>(form),
+              .isScalar = isRuntimeScalar(form),
               .isState = function.parameters[index].declared.isState};
     if (const auto *tensor = std::get_if<TensorForm>(&form)) {
       port.order = tensor->layout.order;
@@ -63,6 +71,9 @@ std::vector<Port> parameterPorts(const ast::Function &function, const Signature 
     } else if (!port.isScalar) {
       continue;
     }
+    if (mlir::FileLineColLoc at = emitter.probabilities.lookup(block.getArgument(ports.size())))
+      port.probabilityAt = at.getFilename().str() + ":" + std::to_string(at.getLine()) + ":" +
+                           std::to_string(at.getColumn());
     ports.push_back(std::move(port));
   }
   return ports;
@@ -193,7 +204,7 @@ nf::Result<mlir::OwningOpRef<mlir::ModuleOp>> nf::importFunction(mlir::MLIRConte
 
   Emitter emitter(file.text, context, block, facts);
   NF_ASSIGN(returned, evaluateEntry(emitter, block, file, function, signature));
-  const std::vector<Port> parameters = parameterPorts(function, signature, block);
+  const std::vector<Port> parameters = parameterPorts(emitter, function, signature, block);
   forward.setType(mlir::FunctionType::get(&context, block.getArgumentTypes(), {}));
   forward.setAllArgAttrs(
       llvm::map_to_vector(parameters, [&](const Port &port) { return port.attributes(&context); }));

@@ -3,6 +3,7 @@
 #include "Broadcast.h"
 #include "Limits.h"
 #include "MatrixProduct.h"
+#include "Seeds.h"
 
 #include "llvm/ADT/StringSwitch.h"
 
@@ -136,6 +137,8 @@ struct Operation {
   }
 
   Result<Value> arithmetic() const {
+    if (lhs.value.is<Seed>() || rhs.value.is<Seed>())
+      return seedArithmetic(emitter, word, position, lhs, rhs);
     if (word == "@")
       return matrixProduct(emitter, position, lhs, rhs);
     if (lhs.value.is<Tuple>() || rhs.value.is<Tuple>())
@@ -160,6 +163,8 @@ struct Operation {
   }
 
   Result<bool> areEqual(const Value &a, const Value &b) const {
+    if (a.is<Seed>() || b.is<Seed>())
+      return undefined(kSeedHint);
     if (a.is<Tensor>() || b.is<Tensor>())
       return undefined(a.isNone() || b.isNone() ? "write 'is None' or 'is not None'"
                                                 : "compare a tensor with a tensor or a number");
@@ -272,6 +277,8 @@ Result<Value> applyUnary(Emitter &emitter, const ast::Word &word, const Argument
   }
   if (const auto *number = operand.value.as<double>())
     return Value(negates ? -*number : *number);
+  if (const auto *seed = operand.value.as<Seed>())
+    return Value(negates ? negated(*seed) : *seed);
   if (isMask(operand))
     return emitter.error(word.position, quoted(word.text) + " does not apply to a mask",
                          "write '~' for its opposite");

@@ -1,5 +1,6 @@
 #include "Parameters.h"
 
+#include "Seeds.h"
 #include "States.h"
 
 using llvm::ArrayRef;
@@ -54,7 +55,7 @@ std::optional<std::string> checkRank(const ast::Parameter &parameter, size_t ran
 Status notSupported(const SourceText &source, const ast::Parameter &parameter) {
   return source.error(parameter.annotation.position,
                       "a parameter of kind " + parameter.unsupported + " is not supported yet",
-                      "the kinds that compile are Tensor, Bool, State, float, int and bool");
+                      "the kinds that compile are Tensor, Bool, State, float, Seed, int and bool");
 }
 
 std::string describe(const ArgumentForm &form) {
@@ -65,6 +66,8 @@ std::string describe(const ArgumentForm &form) {
     return "None";
   if (std::holds_alternative<RuntimeFloat>(form))
     return "a float";
+  if (std::holds_alternative<RuntimeInt>(form))
+    return "a run-time int";
   return std::holds_alternative<bool>(form) ? "a bool" : "an int";
 }
 
@@ -76,6 +79,8 @@ bool fits(const Parameter &parameter, const ArgumentForm &form) {
            !isQuantised(tensor->dtype);
   if (std::holds_alternative<RuntimeFloat>(form))
     return parameter.kind == Kind::Float;
+  if (std::holds_alternative<RuntimeInt>(form))
+    return parameter.kind == Kind::Seed;
   return parameter.kind == (std::holds_alternative<bool>(form) ? Kind::Bool : Kind::Int);
 }
 
@@ -91,6 +96,10 @@ Result<Value> admit(Emitter &emitter, const ast::Parameter &parameter, const Arg
       (declared.kind == Kind::Bool && value.is<bool>()) ||
       (declared.kind == Kind::Int && value.is<Size>()))
     return value;
+  if (declared.kind == Kind::Seed && (value.is<Seed>() || value.is<Size>())) {
+    NF_ASSIGN(seed, seedOf(emitter, argument));
+    return Value(seed);
+  }
   if (value.is<Tensor>() || value.is<Size>() || value.is<double>()) {
     NF_ASSIGN(tensor, emitter.tensor(argument));
     if (tensor.link && !declared.isState)

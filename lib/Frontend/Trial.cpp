@@ -21,6 +21,8 @@ std::vector<ArgumentForm> formsOf(const ast::Parameter &parameter, size_t restRa
                         Layout::rowMajor(static_cast<int>(rank))}};
   } else if (declared.kind == Parameter::Kind::Bool) {
     forms = {true, false};
+  } else if (declared.kind == Parameter::Kind::Seed) {
+    forms = {RuntimeInt()};
   } else {
     forms = {declared.kind == Parameter::Kind::Int ? ArgumentForm(int64_t{0}) : RuntimeFloat()};
   }

@@ -65,6 +65,8 @@ std::string Value::describe() const {
   }
   if (is<std::string>())
     return "a string";
+  if (is<Seed>())
+    return "a seed";
   if (is<Slice>())
     return "a slice";
   return is<Ellipsis>() ? "'...'" : "None";

@@ -6,6 +6,8 @@
 #include "normfuse/Dialect/NF/IR/NFOps.h"
 #include "normfuse/Frontend/Signature.h"
 
+#include "llvm/ADT/MapVector.h"
+
 namespace nf::frontend {
 
 class Value;
@@ -69,13 +71,19 @@ struct Tensor {
   Tensor detached() const;
 };
 
+/// A weighted sum of Seed parameters and sizes, modulo 2⁶⁴. A constant is a multiple of the size 1.
+struct Seed {
+  llvm::SmallMapVector<mlir::Value, uint64_t, 2> parameters;
+  std::map<Size, uint64_t> sizes;
+};
+
 /// An integer is a Size, whether or not it depends on the arguments' sizes.
 class Value {
 public:
   Value() = default;
   template <typename T>
     requires llvm::is_one_of<T, None, Ellipsis, bool, Size, double, std::string, ElementType, Tuple,
-                             Slice, Tensor>::value
+                             Slice, Tensor, Seed>::value
   Value(T value) : held_(std::make_shared<const Held>(std::in_place_type<T>, std::move(value))) {}
   static Value of(const Literal &literal);
 
@@ -98,7 +106,7 @@ public:
 
 private:
   using Held = std::variant<None, Ellipsis, bool, Size, double, std::string, ElementType, Tuple,
-                            Slice, Tensor>;
+                            Slice, Tensor, Seed>;
   std::shared_ptr<const Held> held_;
 };
 

@@ -1,1 +1,3 @@
-nf_add_library(NFReference MLIR SOURCES Arrays.cpp Elementwise.cpp Interpreter.cpp DEPS NFDialect)
+nf_add_library(NFReference MLIR
+  SOURCES Arrays.cpp Elementwise.cpp Interpreter.cpp Random.cpp
+  DEPS NFDialect)

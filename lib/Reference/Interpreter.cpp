@@ -1,5 +1,6 @@
 // Named operators are defined here by their formulas, and share no code with nf-decompose.
 #include "Arrays.h"
+#include "Random.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -175,6 +176,9 @@ private:
     return llvm::TypeSwitch<mlir::Operation *, Result<Array>>(op)
         .Case([&](ConstantOp op) { return scalar(op.getValueAttr().getValueAsDouble()); })
         .Case([&](SizeOp op) { return size(op); })
+        .Case([&](IntegerOp op) { return weightedSum(op); })
+        .Case([&](RandomMaskOp op) { return randomMask(shape, op.getP(), op.getSeed()); })
+        .Case([&](DropoutOp op) { return dropout(op); })
         .Case([&](ReduceOp op) { return reduced(op); })
         .Case([&](DotOp op) {
           return dot(operand(op.getLhs()), operand(op.getRhs()), shape, op.getAxes());
@@ -260,6 +264,32 @@ private:
   Result<Array> size(SizeOp op) const {
     NF_ASSIGN(numbers, evaluate(op.getValue()));
     return scalar(static_cast<double>(numbers.front()));
+  }
+
+  Result<Array> weightedSum(IntegerOp op) const {
+    NF_ASSIGN(sizes, evaluate(op.getSizes()));
+    std::vector<uint64_t> terms;
+    for (mlir::Value input : op.getInputs())
+      terms.push_back(at(input).integer);
+    llvm::append_range(terms, sizes);
+    Array sum = scalar(0);
+    for (auto [term, factor] : llvm::zip_equal(terms, op.getFactors()))
+      sum.integer += term * static_cast<uint64_t>(factor);
+    return sum;
+  }
+
+  Array randomMask(Integers shape, mlir::Value p, mlir::Value seed) const {
+    Array mask = filled(shape, 0);
+    for (auto [index, element] : llvm::enumerate(mask.values))
+      element = isKept(at(p).values.front(), at(seed).integer, index) ? 1 : 0;
+    return mask;
+  }
+
+  Array dropout(DropoutOp op) const {
+    const Array &x = at(op.getInput());
+    const double p = at(op.getP()).values.front();
+    const double scale = p == 1 ? 0 : p >= 0 && p < 1 ? 1 / (1 - p) : std::nan("");
+    return x * (randomMask(x.shape, op.getP(), op.getSeed()) * scalar(scale));
   }
 
   static Result<Array> inBounds(mlir::Operation *op, std::optional<Array> result) {

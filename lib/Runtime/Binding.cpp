@@ -2,6 +2,8 @@
 
 #include "normfuse/Runtime/Plan.h"
 
+#include <charconv>
+
 namespace nf {
 namespace {
 
@@ -139,6 +141,16 @@ Status runChecks(std::span<const Check> checks, const SymbolValues &symbols) {
     return invalidArgument(check.location + ": error: " + message);
   }
   return {};
+}
+
+Status checkScalar(const Operand &operand, const Argument &given) {
+  if (operand.probabilityAt.empty() || (given.real >= 0 && given.real <= 1))
+    return {};
+  std::array<char, 32> digits;
+  char *end = std::to_chars(digits.data(), digits.data() + digits.size(), given.real).ptr;
+  return invalidArgument(operand.probabilityAt +
+                         ": error: a probability must be from 0 to 1, but " + operand.label +
+                         " is " + std::string(digits.data(), end));
 }
 
 bool hasTypesOf(const Variant &variant, const Call &call) {

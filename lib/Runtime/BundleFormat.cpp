@@ -56,6 +56,8 @@ void fields(auto &io, Is<Parameter> auto &v) {
 void fields(auto &io, Is<Operand> auto &v) {
   io(v.role, v.index, v.name, v.label, v.isScalar, v.isRead, v.isWritten, v.isKept, v.dtype,
      v.sizes, v.strides);
+  if (io.version >= 2)
+    io(v.isInteger, v.probabilityAt);
 }
 void fields(auto &io, Is<TensorMap> auto &v) {
   io(v.base, v.byteOffset, v.dtype, v.sizes, v.byteStrides, v.box, v.swizzleBytes);
@@ -82,7 +84,7 @@ void fields(auto &io, Is<Variant> auto &v) {
 constexpr auto lastOf(DType) { return DType::I8; }
 constexpr auto lastOf(Target) { return Target::SM90A; }
 constexpr auto lastOf(Layout::Stride) { return Layout::Stride::Any; }
-constexpr auto lastOf(Parameter::Kind) { return Parameter::Kind::Bool; }
+constexpr auto lastOf(Parameter::Kind) { return Parameter::Kind::Seed; }
 constexpr auto lastOf(Operand::Role) { return Operand::Role::Gradient; }
 constexpr auto lastOf(Condition::Kind) { return Condition::Kind::NonNegative; }
 constexpr auto lastOf(KernelArgument::Kind) { return KernelArgument::Kind::TensorMap; }
@@ -204,7 +206,8 @@ bool isConsistent(const Operand &operand, const Variant &variant) {
   case Operand::Role::Parameter:
   case Operand::Role::Gradient:
     return isIndex(operand.index, forms.size()) &&
-           (operand.isScalar ? std::holds_alternative<RuntimeFloat>(forms[operand.index])
+           operand.isInteger == std::holds_alternative<RuntimeInt>(forms[operand.index]) &&
+           (operand.isScalar ? isRuntimeScalar(forms[operand.index])
                              : std::holds_alternative<TensorForm>(forms[operand.index]));
   case Operand::Role::Result:
   case Operand::Role::Cotangent:

@@ -23,12 +23,17 @@ struct KeyHash {
   }
 };
 
+/// One plan serves every value of a run-time integer.
+int64_t compiledInteger(const Argument &argument) {
+  return argument.kind == Argument::Kind::RuntimeInt ? 0 : argument.integer;
+}
+
 void appendToKey(std::span<const Argument> arguments, Key &key) {
   key.push_back(std::ssize(arguments));
   for (const Argument &argument : arguments) {
     auto kind = static_cast<int64_t>(argument.kind);
     if (!argument.isTensor()) {
-      key.insert(key.end(), {kind, argument.integer});
+      key.insert(key.end(), {kind, compiledInteger(argument)});
       continue;
     }
     const TensorView &view = argument.tensor;
@@ -96,9 +101,11 @@ Status validateGradient(const std::string &name, const TensorView &gradient,
 
 Status validateKind(const Parameter &parameter, const Argument &argument) {
   // In the order of Argument::Kind, and of Parameter::Kind.
-  static constexpr const char *kGiven[] = {"None", "a tensor", "a float", "an int", "a bool"};
+  static constexpr const char *kGiven[] = {"None",   "a tensor", "a float",
+                                           "an int", "a bool",   "a run-time int"};
   static constexpr Argument::Kind kWanted[] = {Argument::Kind::Tensor, Argument::Kind::Float,
-                                               Argument::Kind::Int, Argument::Kind::Bool};
+                                               Argument::Kind::Int, Argument::Kind::Bool,
+                                               Argument::Kind::RuntimeInt};
   if (argument.isTensor() && isQuantised(argument.tensor.dtype))
     return invalidArgument(parameter.name + " holds " + std::string(nameOf(argument.tensor.dtype)) +
                            ", a type that only a result can have");
@@ -107,6 +114,9 @@ Status validateKind(const Parameter &parameter, const Argument &argument) {
   if (argument.kind == kWanted[static_cast<int>(parameter.kind)] ||
       (argument.kind == Argument::Kind::None && parameter.isOptional))
     return {};
+  if (parameter.kind == Parameter::Kind::Seed && argument.kind == Argument::Kind::Int)
+    return invalidArgument(parameter.name + " is a Seed, so its kind must be NF_RUNTIME_INT, or " +
+                           "Argument::Kind::RuntimeInt");
   return invalidArgument(parameter.name + " must be " + parameter.annotation + ", not " +
                          kGiven[static_cast<int>(argument.kind)]);
 }
@@ -252,7 +262,7 @@ Status Function::validateBackward(const Call &call) const {
 
   for (size_t i = 0; i < parameters_.size(); ++i) {
     const Argument &argument = call.arguments[i], &before = forward.arguments()[i];
-    if (argument.kind != before.kind || argument.integer != before.integer ||
+    if (argument.kind != before.kind || compiledInteger(argument) != compiledInteger(before) ||
         (argument.isTensor() && !argument.tensor.isLaidOutAs(before.tensor)))
       return invalidArgument(parameters_[i].name + " is not as it was in the forward call");
     if (!contains(call.gradients, i))

@@ -92,8 +92,8 @@ Status Kernel::complete(List<Argument> given, std::span<Argument> arguments) con
     if (i >= given.size() && !fallback)
       return invalidArgument(function_->name() + " needs the argument " + parameters[i].name);
     Argument &argument = arguments[i] = i < given.size() ? given[i] : Argument::of(*fallback);
-    if (parameters[i].kind == Parameter::Kind::Float && argument.kind == Argument::Kind::Int)
-      argument = static_cast<double>(argument.integer);
+    if (argument.kind == Argument::Kind::Int)
+      argument = argument.passedTo(parameters[i]);
     if (type && !fits(argument, *type))
       return mismatch(parameters[i], argument, *type);
   }

@@ -243,7 +243,8 @@ Status Plan::readCall(const Call &call, const Memory &tape, std::span<int64_t> v
     if (!given)
       return invalidArgument(describe(slot) + " was not given");
     if (slot.operand->isScalar) {
-      values[i] = std::bit_cast<int64_t>(given->real);
+      NF_TRY(checkScalar(*slot.operand, *given));
+      values[i] = slot.operand->isInteger ? given->integer : std::bit_cast<int64_t>(given->real);
       continue;
     }
     values[i] = addressOf(given->tensor.data);

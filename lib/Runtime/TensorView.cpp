@@ -96,6 +96,15 @@ Argument Argument::of(const Literal &literal) {
       literal);
 }
 
+Argument Argument::passedTo(const Parameter &parameter) const {
+  if (kind == Kind::Int && parameter.kind == Parameter::Kind::Float)
+    return static_cast<double>(integer);
+  Argument passed = *this;
+  if (kind == Kind::Int && parameter.kind == Parameter::Kind::Seed)
+    passed.kind = Kind::RuntimeInt;
+  return passed;
+}
+
 ArgumentForm Argument::form() const {
   switch (kind) {
   case Kind::None:
@@ -108,6 +117,8 @@ ArgumentForm Argument::form() const {
     return integer;
   case Kind::Bool:
     return integer != 0;
+  case Kind::RuntimeInt:
+    return RuntimeInt{};
   }
   return {};
 }

@@ -1,1 +1,1 @@
-nf_add_unittest(ModuleTests SOURCES ModuleTest.cpp DEPS NFJit)
+nf_add_unittest(ModuleTests SOURCES ModuleTest.cpp SeedTest.cpp DEPS NFJit normfuse_runtime)

@@ -251,6 +251,25 @@ TEST(Errors, InTheLibraryShowItsLineAndThenTheCall) {
                                      "a.fuse:2:33: note: in this call of 'group_norm_silu'"));
 }
 
+TEST(Errors, OfSeedsAndDropout) {
+  expectFound(
+      {
+          {"x $* s", "'*' does not apply to a tensor [N] and a seed", "add or subtract"},
+          {"dropout(x, 0.5, s $* s)", "does not apply to a seed and a seed", "multiply a seed"},
+          {"dropout(x, 0.5, s $// 2)", "'//' does not apply to a seed", "add or subtract"},
+          {"dropout(x, 0.5, s $+ 0.5)", "a seed and the float 0.5", "integers"},
+          {"exp($s)", "found a seed", "serves only dropout"},
+          {"x if $s else -x", "known at compile time, found a seed", "serves only dropout"},
+          {"x if s $== 0 else -x", "does not apply to a seed", "serves only dropout"},
+          {"sum(x, $s)", "expected an integer for an axis, found a seed", "int parameter"},
+          {"dropout(x, 0.5, $1.0)", "expected a seed or an integer", "annotate"},
+          {"dropout(x, $1.5, s)", "a probability from 0 to 1, found the float 1.5", "share"},
+          {"dropout(x, $float('nan'), s)", "a probability from 0 to 1", "share"},
+          {"dropout(x, $x, s)", "a probability from 0 to 1, found a tensor [N]", "share"},
+      },
+      "def f(x: Tensor[N], s: Seed): return ");
+}
+
 TEST(Errors, AreNotRaisedForAFunctionThatSomeCallCanRun) {
   for (const char *text : {
            "def f(x: Tensor[...]): return transpose(x, (0, 2, 1))",

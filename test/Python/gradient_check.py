@@ -15,7 +15,7 @@ def assert_near(got, want, tolerance, label):
     np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance * scale, err_msg=label)
 
 
-def assert_gradients(function, in_numpy, arguments):
+def assert_gradients(function, in_numpy, arguments, *scalars):
     """`arguments` are f64 arrays by name. The f32 gradients are held to the f64 ones."""
     numbers = np.random.default_rng(1)
     want = in_numpy(arguments)
@@ -23,7 +23,7 @@ def assert_gradients(function, in_numpy, arguments):
 
     def run(dtype, tolerance):
         given = [values.astype(dtype, order="K", copy=False) for values in arguments.values()]
-        results, pullback = nf.vjp(function, *given)
+        results, pullback = nf.vjp(function, *given, *scalars)
         for index, (got, expected) in enumerate(zip(as_tuple(results), want, strict=True)):
             assert_near(got, expected, tolerance, f"result {index} in {dtype.__name__}")
         return pullback(*(cotangent.astype(dtype) for cotangent in cotangents))

@@ -149,8 +149,9 @@ Result<Values> loadArguments(const Module &module, const CallText &call, uint64_
       if (parameter.isState && !namesFile(*given))
         makePositive(tensor);
       values.add(tensor);
-    } else if (types[i].value || !std::holds_alternative<RuntimeFloat>(types[i].form)) {
-      values.arguments.push_back(Argument::of(types[i].value.value_or(Literal())));
+    } else if (types[i].value || !isRuntimeScalar(types[i].form)) {
+      values.arguments.push_back(
+          Argument::of(types[i].value.value_or(Literal())).passedTo(parameter));
     } else {
       return invalidArgument("argument '" + parameter.name + "' is missing");
     }

@@ -10,7 +10,7 @@ namespace {
 
 std::string describe(const Operand &operand) {
   if (operand.isScalar)
-    return operand.name + ": a scalar, passed as f64";
+    return operand.name + ": a scalar, passed as " + (operand.isInteger ? "i64" : "f64");
   return formatv("{0}: {1} {2}, strides {3}", operand.name, nameOf(operand.dtype),
                  str(operand.sizes), str(operand.strides));
 }

@@ -12,7 +12,7 @@ namespace nf {
 Result<ArgumentType> parseArgumentType(const Parameter &parameter, std::string_view text);
 
 /// One type for each parameter, from texts that are positional or of the form `name=type`. A
-/// parameter that is left out has its default; a `float` needs none.
+/// parameter that is left out has its default; a `float` or a `Seed` needs none.
 Result<std::vector<ArgumentType>> parseArgumentTypes(const FunctionDeclaration &function,
                                                      List<std::string> texts);
 

@@ -12,7 +12,7 @@ namespace nf {
 using Literal = std::variant<std::monostate, bool, int64_t, double>;
 
 struct Parameter {
-  enum class Kind : uint8_t { Tensor, Float, Int, Bool };
+  enum class Kind : uint8_t { Tensor, Float, Int, Bool, Seed };
   std::string name;
   Kind kind = Kind::Tensor;
   bool isOptional = false; ///< Declared with `| None`.
@@ -32,8 +32,17 @@ struct RuntimeFloat {
   auto operator<=>(const RuntimeFloat &) const = default;
 };
 
-/// None, a tensor, a float of unknown value, or a compile-time value.
-using ArgumentForm = std::variant<std::monostate, TensorForm, RuntimeFloat, int64_t, bool>;
+struct RuntimeInt {
+  auto operator<=>(const RuntimeInt &) const = default;
+};
+
+/// None, a tensor, a number of unknown value, or a compile-time value. Bundles store the index.
+using ArgumentForm =
+    std::variant<std::monostate, TensorForm, RuntimeFloat, int64_t, bool, RuntimeInt>;
+
+inline bool isRuntimeScalar(const ArgumentForm &form) {
+  return std::holds_alternative<RuntimeFloat>(form) || std::holds_alternative<RuntimeInt>(form);
+}
 
 struct Signature {
   std::string function;

@@ -14,6 +14,8 @@ namespace nf {
 struct ReferenceTensor {
   std::vector<int64_t> shape;
   std::vector<double> values;
+  /// The value of a run-time integer, which no double could hold. Its one element means nothing.
+  uint64_t integer = 0;
 };
 
 /// Runs a func.func in the nf dialect. Only nf.round rounds; nf.convert does not.

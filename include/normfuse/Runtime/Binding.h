@@ -32,6 +32,9 @@ void bindPlacements(std::span<const Operand> operands, const Call &call, SymbolV
 /// The first check that fails, as the user's error. One that lacks a symbol passes.
 Status runChecks(std::span<const Check> checks, const SymbolValues &symbols);
 
+/// Whether a scalar operand can take the value of `given`.
+Status checkScalar(const Operand &operand, const Argument &given);
+
 /// Whether the kinds, element types, ranks and compile-time values of `call` are the variant's.
 bool hasTypesOf(const Variant &variant, const Call &call);
 

@@ -30,7 +30,8 @@ enum {
   NF_INTERNAL,
   NF_NULL_POINTER = 64 // A handle, a description or a tensor's memory is missing.
 };
-enum { NF_NONE, NF_TENSOR, NF_FLOAT, NF_INT, NF_BOOL };
+/// An `int` parameter takes NF_INT, and a `Seed` takes NF_RUNTIME_INT.
+enum { NF_NONE, NF_TENSOR, NF_FLOAT, NF_INT, NF_BOOL, NF_RUNTIME_INT };
 enum { NF_F32, NF_F16, NF_BF16, NF_F64, NF_I1, NF_F8E4M3, NF_F8E5M2, NF_I8 };
 enum { NF_MAX_RANK = 8 };
 
@@ -39,7 +40,7 @@ typedef struct nf_argument {
   void *data;
   int64_t sizes[NF_MAX_RANK], strides[NF_MAX_RANK]; // Strides count elements.
   double real;                                      // Of NF_FLOAT.
-  int64_t integer;                                  // Of NF_INT and NF_BOOL.
+  int64_t integer;                                  // Of NF_INT, NF_BOOL and NF_RUNTIME_INT.
 } nf_argument;
 
 /// As nf::Call. Bit i of a set stands for parameter i.

@@ -37,9 +37,9 @@ public:
                                                     Device device, const Call &call,
                                                     const SymbolValues &symbols);
 
-  /// `call` must be the one that was prepared, up to its floats and its addresses' multiples of
-  /// kAlignment, now with all its outputs. Given a workspace, this allocates nothing and, on a
-  /// card, waits for nothing, except while it checks a launch against its fallback.
+  /// `call` must be the one that was prepared, up to its run-time numbers and its addresses'
+  /// multiples of kAlignment, now with all its outputs. Given a workspace, this allocates nothing
+  /// and, on a card, waits for nothing, except while it checks a launch against its fallback.
   Status run(const Call &call, const Resources &resources) const;
 
   /// What run() would say of `call` itself, whatever its resources.
@@ -58,7 +58,7 @@ public:
   ParameterSet keptArguments() const { return keptArguments_; }
   /// The State arguments that a call writes.
   ParameterSet updatedArguments() const { return updatedArguments_; }
-  /// Those of the call that was prepared, with no addresses.
+  /// Those of the call that was prepared, with no addresses. Later calls have other numbers.
   const std::vector<Argument> &arguments() const { return arguments_; }
   /// Never the same for two plans.
   uint64_t id() const { return id_; }

@@ -31,7 +31,7 @@ struct Operand {
   std::string name;
   /// What a user calls it: `x`, `y`, or for a tape entry the variable or expression that it holds.
   std::string label;
-  bool isScalar = false; ///< A run-time float, passed as a double.
+  bool isScalar = false; ///< A run-time number: a double, or with `isInteger` an int64_t.
   bool isRead = false;   ///< If neither read nor written, only its sizes matter.
   bool isWritten = false;
   /// On a forward program's parameter: whether any of its backward programs may read the elements.
@@ -39,6 +39,9 @@ struct Operand {
   DType dtype = DType::F32;
   std::vector<Size> sizes;
   std::vector<Size> strides; ///< In elements.
+  bool isInteger = false;
+  /// Of a float that must lie in [0, 1]: the `file:line:column` that takes it as a probability.
+  std::string probabilityAt;
 };
 
 /// A demand of the source on its arguments. A call that fails one is the user's error.
@@ -52,7 +55,7 @@ struct Check {
 /// A tensor map takes 128 bytes, and every other kernel argument eight.
 struct KernelArgument {
   enum class Kind : uint8_t {
-    Operand,   ///< The address of operand `index`'s first element, or a scalar's double.
+    Operand,   ///< The address of operand `index`'s first element, or a scalar's bits.
     Temporary, ///< The address of temporary `index`.
     Integer,   ///< `value`, as an int64_t.
     TensorMap, ///< The launch's tensor map `index`, as a `.param .align 64 .b8 name[128]`.

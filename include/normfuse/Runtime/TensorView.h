@@ -59,10 +59,10 @@ struct TensorView {
 };
 
 struct Argument {
-  enum class Kind : uint8_t { None, Tensor, Float, Int, Bool };
+  enum class Kind : uint8_t { None, Tensor, Float, Int, Bool, RuntimeInt };
   Kind kind = Kind::None;
   double real = 0;
-  int64_t integer = 0; ///< Of an Int or a Bool.
+  int64_t integer = 0; ///< Of an Int, a Bool or a RuntimeInt.
   TensorView tensor;
   const Constant *constant = nullptr; ///< The owner of `tensor`, if it is one.
 
@@ -75,6 +75,8 @@ struct Argument {
       : kind(std::is_same_v<T, bool> ? Kind::Bool : Kind::Int),
         integer(static_cast<int64_t>(value)) {}
   static Argument of(const Literal &literal);
+  /// As `parameter` takes it: an Int becomes a Float for a `float`, and a RuntimeInt for a `Seed`.
+  Argument passedTo(const Parameter &parameter) const;
 
   bool isTensor() const { return kind == Kind::Tensor; }
   ArgumentForm form() const;

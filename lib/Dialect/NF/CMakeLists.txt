@@ -25,6 +25,7 @@ nf_add_library(NFTransforms MLIR
     Transforms/Fusion/States.cpp
     Transforms/Hoist.cpp
     Transforms/Indexing.cpp
+    Transforms/NarrowMasks.cpp
     Transforms/PlanProducts.cpp
     Transforms/PlanReductions.cpp
     Transforms/RefineAxes.cpp

@@ -107,10 +107,7 @@ int nf_function_parameter_default(const nf_function *function, size_t index, nf_
   const Parameter &parameter = function->value->parameters()[index];
   if (!parameter.defaultValue)
     return 0;
-  Argument argument = Argument::of(*parameter.defaultValue);
-  if (parameter.kind == Parameter::Kind::Float && argument.kind == Argument::Kind::Int)
-    argument = static_cast<double>(argument.integer);
-  *value = exported(argument);
+  *value = exported(Argument::of(*parameter.defaultValue).passedTo(parameter));
   return 1;
 }
 

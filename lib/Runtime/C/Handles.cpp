@@ -6,7 +6,7 @@ namespace nf::c {
 
 static_assert(NF_MAX_RANK == kMaxRank && NF_I1 == static_cast<int>(DType::Bool) &&
               NF_I8 == static_cast<int>(DType::I8) &&
-              NF_BOOL == static_cast<int>(Argument::Kind::Bool) &&
+              NF_RUNTIME_INT == static_cast<int>(Argument::Kind::RuntimeInt) &&
               NF_INTERNAL == static_cast<int>(StatusCode::Internal));
 
 static thread_local std::string lastError;
@@ -48,12 +48,14 @@ Resources resourcesOf(const nf_resources &given) {
 Status import(const nf_argument *from, std::span<Argument> to) {
   for (Argument &argument : to) {
     const nf_argument &given = *from++;
-    if (given.kind < NF_NONE || given.kind > NF_BOOL || given.dtype < NF_F32 || given.dtype > NF_I8)
+    if (given.kind < NF_NONE || given.kind > NF_RUNTIME_INT || given.dtype < NF_F32 ||
+        given.dtype > NF_I8)
       return invalidArgument("an argument has an unknown kind or element type");
     argument.kind = static_cast<Argument::Kind>(given.kind);
     argument.real = given.real;
-    argument.integer =
-        given.kind == NF_INT ? given.integer : given.kind == NF_BOOL && given.integer != 0;
+    argument.integer = given.kind == NF_INT || given.kind == NF_RUNTIME_INT
+                           ? given.integer
+                           : given.kind == NF_BOOL && given.integer != 0;
     if (!argument.isTensor())
       continue;
     TensorView &view = argument.tensor;

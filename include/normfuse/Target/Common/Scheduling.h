@@ -31,7 +31,7 @@ public:
   KernelArguments(mlir::Type pointerType, Read read)
       : pointerType_(pointerType), read_(std::move(read)) {}
 
-  /// The pointer to a buffer, or the f64 of a scalar, that the program's function defines.
+  /// The pointer to a buffer, or the value of a scalar, that the program's function defines.
   mlir::Value operator[](mlir::Value outside);
   /// A size as an i64: a constant, or an argument that the host works out.
   mlir::Value size(mlir::OpBuilder &builder, mlir::Location location, const Size &size);

@@ -116,12 +116,13 @@ Type TensorType::parse(AsmParser &parser) {
   if (parser.parseLess() || parseSizes(parser, shape) || parser.parseComma() ||
       parser.parseType(element) || parser.parseGreater())
     return {};
-  if (elementTypeOf(parser.getContext(), dtypeOf(element)) != element) {
+  TensorType type = get(shape.getValue(), element);
+  if (!type.isInteger() && elementTypeOf(parser.getContext(), dtypeOf(element)) != element) {
     parser.emitError(parser.getNameLoc(),
                      "expected elements of f16, bf16, f32, f64, f8E4M3FN, f8E5M2, i8 or i1");
     return {};
   }
-  return get(shape.getValue(), element);
+  return type;
 }
 
 void TensorType::print(AsmPrinter &printer) const {

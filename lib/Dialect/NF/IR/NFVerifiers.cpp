@@ -99,6 +99,20 @@ LogicalResult SizeOp::verify() {
   return require(*this, shapeOf(*this).empty(), "must have rank 0");
 }
 
+LogicalResult IntegerOp::verify() {
+  return require(*this, getFactors().size() == getInputs().size() + getSizes().size(),
+                 "needs a factor for each input and each size");
+}
+
+LogicalResult RandomMaskOp::verify() {
+  return require(*this, shapeOf(getP()).empty(), "needs a probability of rank 0");
+}
+
+LogicalResult DropoutOp::verify() {
+  return require(*this, getP().getType() == getType().withShape({}),
+                 "needs a probability of rank 0, with the input's element type");
+}
+
 LogicalResult RoundOp::verify() {
   return require(*this, !llvm::is_contained({DType::F64, DType::Bool}, dtypeOf(getTo())),
                  "must round to f32 or a narrower type in memory");

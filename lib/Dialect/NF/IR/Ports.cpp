@@ -22,6 +22,8 @@ static Port readPort(DictionaryAttr attributes, Type type, Port::Role role, unsi
   port.label = label ? label.str() : "v" + std::to_string(position);
   port.isScalar = attributes.contains("nf.scalar");
   port.isState = attributes.contains("nf.state");
+  if (auto place = attributes.getAs<StringAttr>("nf.probability"))
+    port.probabilityAt = place.str();
   if (auto bits = attributes.getAs<SizesAttr>("nf.bits"))
     port.bits = Shape(bits.getValue());
   if (auto offset = attributes.getAs<SizeAttr>("nf.offset"))
@@ -71,6 +73,8 @@ DictionaryAttr Port::attributes(MLIRContext *context) const {
     list.set("nf.scalar", builder.getUnitAttr());
   if (isState)
     list.set("nf.state", builder.getUnitAttr());
+  if (!probabilityAt.empty())
+    list.set("nf.probability", builder.getStringAttr(probabilityAt));
   if (bits)
     list.set("nf.bits", SizesAttr::get(context, *bits));
   if (offset != 0)

@@ -139,6 +139,27 @@ Expr define(ClipOp op, const Expr &x) {
   return y;
 }
 
+/// `1 - p`, taken before a run-time float is rounded: near 1, that would lose most of its digits.
+Expr complementOf(const Expr &p) {
+  auto rounding = p.value().getDefiningOp<ConvertOp>();
+  if (!rounding || !rounding.getInput().getType().getElementType().isF64())
+    return 1 - p;
+  return (1 - p.with(rounding.getInput())).convert(typeOf(p).getElementType());
+}
+
+/// A product rather than a selection, so that a dropped NaN stays NaN, as in PyTorch.
+Expr define(DropoutOp op, const Expr &x) {
+  Expr p = x.with(op.getP()), share = complementOf(p);
+  if (constantOf(p) == 0.0)
+    return x;
+  Expr zero = x.constant(0), nan = x.constant(NAN);
+  Expr dropped = where(p.compare(Predicate::GE, 0), zero, nan);
+  dropped = where(share.compare(Predicate::GE, 0), dropped, nan);
+  Expr kept = where(share.compare(Predicate::GT, 0), 1 / share, zero) + dropped;
+  Type mask = typeOf(x).withElementType(IntegerType::get(op.getContext(), 1));
+  return x * where(x.make<RandomMaskOp>(mask, op.getP(), op.getSeed()), kept, dropped);
+}
+
 Expr define(ConcatOp op, const Expr &first) {
   Expr whole = first.constant(0).broadcast(shapeOf(op));
   Shape starts(whole.shape().size());
@@ -160,7 +181,7 @@ struct DecomposePass : FormulaPass<DecomposePass> {
       auto input = [&] { return Expr(rewriter, unnamed(op->getLoc()), op->getOperand(0)); };
       TypeSwitch<Operation *>(op)
           .Case<RmsNormOp, LayerNormOp, MeanOp, VarOp, SoftmaxOp, LogSoftmaxOp, ReluOp, LeakyReluOp,
-                SiluOp, GeluOp, GeluTanhOp, ClipOp, ConcatOp>(
+                SiluOp, GeluOp, GeluTanhOp, ClipOp, DropoutOp, ConcatOp>(
               [&](auto named) { replaceKeepingName(rewriter, op, define(named, input())); })
           .Case<GroupNormOp, BatchNormOp>([&](auto named) {
             auto [y, second, third] = define(named, input());

@@ -58,7 +58,7 @@ void replaceKeepingName(RewriterBase &rewriter, Operation *op, const Expr &value
 bool isPrimitive(Operation *op) {
   return !op->hasTrait<trait::Composite>() &&
          (op->hasTrait<trait::Elementwise>() || op->hasTrait<trait::View>() ||
-          isa<ConstantOp, SizeOp, ReduceOp, DotOp, InsertOp>(op));
+          isa<ConstantOp, SizeOp, IntegerOp, RandomMaskOp, ReduceOp, DotOp, InsertOp>(op));
 }
 
 Size countAlong(ArrayRef<Size> shape, ArrayRef<int64_t> axes) {

@@ -117,9 +117,8 @@ struct Prologue {
   static int64_t costOf(Operation *op) {
     if (op->hasTrait<trait::View>() || isa<ConvertOp, StopGradientOp, ConstantOp, SizeOp>(op))
       return 0;
-    bool isFunction =
-        isa<ExpOp, LogOp, TanhOp, SigmoidOp, ErfOp, SinOp, CosOp, PowOp, SqrtOp, RsqrtOp, DivOp>(
-            op);
+    bool isFunction = isa<ExpOp, LogOp, TanhOp, SigmoidOp, ErfOp, SinOp, CosOp, PowOp, SqrtOp,
+                          RsqrtOp, DivOp, RandomMaskOp>(op);
     return isFunction ? kFunctionCost : 1;
   }
 };

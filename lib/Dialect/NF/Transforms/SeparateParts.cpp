@@ -197,6 +197,9 @@ private:
 
   /// An op whose result is not of the family stays, and reads what is now in parts.
   void rebuild(Operation *op) {
+    // Its elements depend on their place in the whole, so it is sliced as an argument is.
+    if (isa<RandomMaskOp>(op))
+      return;
     Value result = op->getResult(0);
     auto isCarried = [&](OpOperand &operand) {
       return axisBehind(operand, family_.axes.at(result)).has_value();

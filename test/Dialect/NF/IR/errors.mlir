@@ -175,3 +175,19 @@ func.func @fused_matmul(%x: !x) {
       epilogue { ^bb0(%s: !x): nf.yield %s : !x }
   return
 }
+
+// -----
+
+func.func @too_few_factors(%seed: !nf.tensor<[], i64>) {
+  // expected-error @below {{needs a factor for each input and each size}}
+  %0 = nf.integer(%seed) [1] times [1]
+  return
+}
+
+// -----
+
+func.func @many_probabilities(%x: !nf.tensor<[N], f32>, %seed: !nf.tensor<[], i64>) {
+  // expected-error @below {{needs a probability of rank 0}}
+  %0 = nf.dropout %x, %x seed %seed : !nf.tensor<[N], f32>, !nf.tensor<[N], f32>
+  return
+}

@@ -14,7 +14,7 @@ def Kernel_Dialect : Dialect {
     meet in reductions. Loops, vectors, threads and the place of each value are the schedule's.
 
     A program is a `func.func` of allocations and launches, with no results. Argument `i` is the
-    program's operand `i`: a buffer, or an `f64` scalar. A buffer argument has `kernel.address`, its
+    program's operand `i`: a buffer, an `f64` or an `i64`. A buffer argument has `kernel.address`, its
     address modulo 64 as a symbolic size. A buffer from `kernel.alloc` is aligned to 256 bytes.
 
     A position is `offset + sum(strides[a] * index[a])` over the axes of the nest, rows first, and

@@ -26,7 +26,8 @@ def NF_Dialect : Dialect {
     | `nf.strides` | strides in elements; row-major if absent |
     | `nf.offset` | where a result starts, when several with one role and index are parts of one tensor |
     | `nf.order` | a parameter's axes from slowest to fastest; row-major if absent |
-    | `nf.scalar` | marks a run-time `float`, of type `!nf.tensor<[], f64>` |
+    | `nf.scalar` | marks a run-time `float`, of type `!nf.tensor<[], f64>`, or a run-time integer |
+    | `nf.probability` | on a run-time `float`, the place in the source that needs it in `[0, 1]` |
     | `nf.state` | marks a `State` parameter, which has no gradient and may have changed by the backward pass |
     | `nf.bits` | marks a mask on the tape that takes one bit an element; its strides count bits |
     | `nf.into` | on a gradient or an update, the argument whose memory it overwrites |

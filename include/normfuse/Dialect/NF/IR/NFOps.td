@@ -10,7 +10,7 @@ def NF_Tensor : TypeDef<NF_Dialect, "Tensor"> {
   let summary = "tensor with symbolic sizes";
   let description = [{
     `!nf.tensor<[N, 2 * D], bf16>`. Elements are `f16`, `bf16`, `f32`, `f64` or `i1`; and in memory
-    also `f8E4M3FN`, `f8E5M2` or `i8`.
+    also `f8E4M3FN`, `f8E5M2` or `i8`. A run-time integer is an `i64` of rank 0.
   }];
   let parameters = (ins NF_SizesParameter:$shape, "::mlir::Type":$elementType);
   let builders = [TypeBuilderWithInferredContext<
@@ -20,6 +20,7 @@ def NF_Tensor : TypeDef<NF_Dialect, "Tensor"> {
   let extraClassDeclaration = [{
     int getRank() const { return static_cast<int>(getShape().size()); }
     bool isMask() const { return getElementType().isInteger(1); }
+    bool isInteger() const { return getRank() == 0 && getElementType().isInteger(64); }
     TensorType withShape(::llvm::ArrayRef<Size> shape) const { return get(shape, getElementType()); }
     TensorType withElementType(::mlir::Type type) const { return get(getShape(), type); }
   }];
@@ -30,6 +31,8 @@ class NF_TensorWhere<string condition, string summary> : Type<
     summary, "::nf::TensorType">;
 def NF_Floats : NF_TensorWhere<"getElementType().isFloat()", "tensor of floats">;
 def NF_Mask : NF_TensorWhere<"isMask()", "mask">;
+def NF_Integer : NF_TensorWhere<"isInteger()", "run-time integer">,
+    BuildableType<"::nf::TensorType::get({}, $_builder.getI64Type())">;
 
 class NF_Trait<string name> : NativeOpTrait<name> { let cppNamespace = "::nf::trait"; }
 def NF_Elementwise : NF_Trait<"Elementwise">;
@@ -59,6 +62,34 @@ def NF_SizeOp : NF_Op<"size", [Pure]> {
   let arguments = (ins NF_Size:$value);
   let results = (outs NF_Floats:$result);
   let assemblyFormat = "custom<Size>($value) attr-dict `:` qualified(type($result))";
+  let hasVerifier = 1;
+}
+
+def NF_IntegerOp : NF_Op<"integer", [Pure]> {
+  let summary = "A weighted sum of run-time integers and sizes, modulo 2⁶⁴";
+  let description = [{
+    There is a factor for each input, and then for each size. A constant is a multiple of the size 1.
+  }];
+  let arguments = (ins Variadic<NF_Integer>:$inputs, NF_Sizes:$sizes, DenseI64ArrayAttr:$factors);
+  let results = (outs NF_Integer:$result);
+  let assemblyFormat = "`(` $inputs `)` custom<Sizes>($sizes) `times` $factors attr-dict";
+  let hasVerifier = 1;
+}
+
+def NF_RandomMaskOp : NF_Op<"random_mask", [Pure]> {
+  let summary = "False with probability `p`, by a hash of the seed and the row-major index";
+  let description = [{
+    The page on the language defines the hash. The index is that in this op's own shape, so a pass
+    may cut its axes into factors, but must take a view for any other change. `p` has rank 0.
+
+    `narrow` promises at most 2³² elements, and changes no value.
+  }];
+  let arguments = (ins NF_Floats:$p, NF_Integer:$seed, UnitAttr:$narrow);
+  let results = (outs NF_Mask:$result);
+  let assemblyFormat = [{
+    $p `seed` $seed (`narrow` $narrow^)? attr-dict `:` qualified(type($p)) `->`
+    qualified(type($result))
+  }];
   let hasVerifier = 1;
 }
 
@@ -312,6 +343,19 @@ def NF_GeluTanhOp : NF_UnaryOp<"gelu_tanh", "The tanh approximation of GELU", [N
 def NF_ClipOp : NF_ElementwiseOp<"clip", "`minimum(maximum(input, low), high)`",
     (ins NF_Floats:$input, NF_Floats:$low, NF_Floats:$high), NF_Floats, [NF_Composite]> {
   let description = [{ At a bound, the input gets no gradient. }];
+}
+
+def NF_DropoutOp : NF_Op<"dropout", [Pure, NF_Composite, AllTypesMatch<["input", "result"]>]> {
+  let summary = "`input` times `1 / (1 - p)` where an `nf.random_mask` holds, and times 0 elsewhere";
+  let description = [{
+    `p` has rank 0. At 1 every factor is 0, and outside `[0, 1]` every factor is NaN.
+  }];
+  let arguments = (ins NF_Floats:$input, NF_Floats:$p, NF_Integer:$seed);
+  let results = (outs NF_Floats:$result);
+  let assemblyFormat = [{
+    $input `,` $p `seed` $seed attr-dict `:` qualified(type($input)) `,` qualified(type($p))
+  }];
+  let hasVerifier = 1;
 }
 
 def NF_ConcatOp : NF_Op<"concat", [Pure, NF_Composite]> {

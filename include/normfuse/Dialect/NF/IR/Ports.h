@@ -21,6 +21,7 @@ struct Port {
   bool isState = false;
   Size offset;
   std::optional<Shape> bits;
+  std::string probabilityAt;
 
   /// Missing attributes get their defaults, so that hand-written IR can leave them out.
   static Port ofArgument(mlir::func::FuncOp function, unsigned position);

@@ -44,6 +44,8 @@ std::unique_ptr<mlir::Pass> createPlanReductionsPass(SizeFacts *facts = nullptr,
                                                      RowLimits limits = {});
 /// `nf-hoist`: marks the small values that are computed ahead.
 std::unique_ptr<mlir::Pass> createHoistPass(SizeFacts *facts = nullptr);
+/// `nf-narrow-masks`: marks the random masks whose indices fit 32 bits.
+std::unique_ptr<mlir::Pass> createNarrowMasksPass(SizeFacts *facts = nullptr);
 /// `nf-fuse`: gathers all work into nf.fused regions, with a remark for each fusion not made.
 std::unique_ptr<mlir::Pass> createFusePass(SizeFacts *facts = nullptr);
 
