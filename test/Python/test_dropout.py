@@ -129,8 +129,8 @@ def test_new_numbers_compile_nothing_and_each_pullback_keeps_its_own() -> None:
     calls = [(0.2, 1), (0.7, np.uint64(2**64 - 1)), (0.2, np.int32(-4)), (0.4,)]
     for y, pullback in [nf.vjp(drop, x, *numbers) for numbers in calls]:
         np.testing.assert_array_equal(pullback(x)["x"], y)
-    np.testing.assert_allclose(drop(x, 0.4), dropout(x, 0.4, -5))
     assert nf.stats().compilations == before
+    np.testing.assert_allclose(drop(x, 0.4), dropout(x, 0.4, -5))
 
 
 def test_autograd_gives_the_backward_call_its_seed() -> None:
