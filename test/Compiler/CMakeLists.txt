@@ -1,1 +1,3 @@
-nf_add_unittest(ModuleTests SOURCES ModuleTest.cpp SeedTest.cpp DEPS NFJit normfuse_runtime)
+nf_add_unittest(ModuleTests
+  SOURCES ModuleTest.cpp SeedTest.cpp
+  DEPS NFEvaluate NFJit normfuse_runtime)
