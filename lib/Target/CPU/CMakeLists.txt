@@ -4,6 +4,6 @@ nf_add_library(NFTargetCPU MLIR
     KernelBuilder.cpp Kernels.cpp Memory.cpp Overrides.cpp Processor.cpp Schedule.cpp
     SchedulePass.cpp Scope.cpp Storage.cpp Sweep.cpp Task.cpp Tile.cpp Transpose.cpp Work.cpp
     Product/Epilogue.cpp Product/FewRows.cpp Product/Lookahead.cpp Product/MatrixUnit.cpp
-    Product/Operand.cpp Product/Packing.cpp Product/Partition.cpp Product/ProductKernel.cpp
+    Product/Operand.cpp Product/PackedCopy.cpp Product/Packing.cpp Product/Partition.cpp Product/ProductKernel.cpp
     Product/ProductSchedule.cpp Product/RegisterTile.cpp Product/Workspace.cpp
   DEPS NFKernel NFTargetCommon NFTargetMath)

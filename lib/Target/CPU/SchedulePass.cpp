@@ -28,10 +28,12 @@ LogicalResult checkNoArithmeticOnHalves(ModuleOp module) {
   return failure(walk.wasInterrupted());
 }
 
-ScheduledLaunch scheduleLaunch(kernel::LaunchOp op, const Processor &processor, SizeFacts &facts,
-                               const Overrides &overrides) {
+ScheduledLaunch scheduleLaunch(kernel::LaunchOp op, const Processor &processor,
+                               ScheduleContext &context, const Overrides &overrides) {
+  SizeFacts &facts = context.facts;
   if (kernel::ProductOp product = kernel::productOf(op))
-    return emitProduct(op, chooseProductSchedule(product, processor, facts, overrides), processor);
+    return emitProduct(op, chooseProductSchedule(product, processor, facts, overrides), processor,
+                       context.constants);
 
   std::vector<Nest> nests;
   std::vector<Schedule> schedules;
@@ -84,7 +86,7 @@ private:
     NF_ASSIGN(processor, Processor::named(context.options.cpu));
     NF_ASSIGN(overrides, Overrides::parse(context.options.schedule));
     auto scheduleOne = [&](kernel::LaunchOp op) -> FailureOr<ScheduledLaunch> {
-      return scheduleLaunch(op, processor, context.facts, overrides);
+      return scheduleLaunch(op, processor, context, overrides);
     };
     if (failed(checkNoArithmeticOnHalves(getOperation())) ||
         failed(scheduleLaunches(getOperation(), context.program, scheduleOne)))

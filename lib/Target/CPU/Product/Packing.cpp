@@ -165,6 +165,19 @@ private:
 
 } // namespace
 
+void forEachDepthBlock(KernelBuilder &b, const ProductSchedule &schedule, Range blocks,
+                       function_ref<void(Int, const Depth &)> body) {
+  int64_t perStep = schedule.depthPerStep();
+  Size length = schedule.innerDepth(), count = schedule.innerBlocks();
+  Int each = b.size(roundUp(ceilDiv(length, count), schedule.lanes * perStep));
+  b.forEach(blocks, b.size(1), [&](Int block) {
+    Int begin = (block % b.size(count) * each).min(b.size(length));
+    Range inner{begin, (begin + each).min(b.size(length))};
+    body(block, {unflatten(b, block / b.size(count), schedule.product.depth.drop_back()), inner,
+                 (inner.length() + (perStep - 1)) / perStep});
+  });
+}
+
 void packLeft(const Operand &left, Range rows, const Depth &depth, const Matrix &packed) {
   const ProductSchedule &schedule = left.schedule();
   int64_t unit =

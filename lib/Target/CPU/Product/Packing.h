@@ -5,6 +5,10 @@
 
 namespace nf::cpu {
 
+/// Gives `body` the index and the extent of each of `blocks`.
+void forEachDepthBlock(KernelBuilder &b, const ProductSchedule &schedule, Range blocks,
+                       llvm::function_ref<void(Int, const Depth &)> body);
+
 /// Into a row for each of `rows`. Zeros pad it to the height of a tile and to whole vectors.
 void packLeft(const Operand &left, Range rows, const Depth &depth, const Matrix &packed);
 /// Into the workspace's panels. Zeros pad the last panel, and each to whole turns.

@@ -5,6 +5,7 @@
 #include "Epilogue.h"
 #include "FewRows.h"
 #include "MatrixUnit.h"
+#include "PackedCopy.h"
 #include "Packing.h"
 
 using namespace mlir;
@@ -17,10 +18,10 @@ constexpr StringLiteral kFinishSuffix = "_finish";
 class ProductEmitter {
 public:
   ProductEmitter(KernelBuilder &b, const ProductSchedule &schedule, const WorkspaceLayout &layout,
-                 Value scratch)
+                 Value scratch, const std::optional<PackedCopy> &packedCopy)
       : b_(b), schedule_(schedule), product_(schedule.product), partition_(schedule.partition),
-        layout_(layout), scratch_(scratch), workspace_(workspaceOf(b.task())), zero_(b.size(0)),
-        one_(b.size(1)) {}
+        layout_(layout), scratch_(scratch), packedCopy_(packedCopy),
+        workspace_(workspaceOf(b.task())), zero_(b.size(0)), one_(b.size(1)) {}
 
   void emitTask() {
     if (schedule_.usesMatrixUnit())
@@ -71,6 +72,8 @@ private:
     const Depth &depth;
     /// Among the blocks of depth.
     Value isFirst, isLast;
+    Int depthIndex;
+    Workspace panels;
   };
 
   Int tasks() { return b_.size(partition_.threads); }
@@ -124,23 +127,11 @@ private:
     forEachPiece(region.columns, schedule_.blockColumns, schedule_.columnUnit(), body);
   }
 
-  void forEachDepthBlock(Range blocks, function_ref<void(Int, const Depth &)> body) {
-    int64_t perStep = schedule_.depthPerStep();
-    Size length = schedule_.innerDepth(), count = schedule_.innerBlocks();
-    Int each = b_.size(roundUp(ceilDiv(length, count), schedule_.lanes * perStep));
-    b_.forEach(blocks, one_, [&](Int block) {
-      Int begin = (block % b_.size(count) * each).min(b_.size(length));
-      Range inner{begin, (begin + each).min(b_.size(length))};
-      body(block, {unflatten(b_, block / b_.size(count), product_.depth.drop_back()), inner,
-                   (inner.length() + (perStep - 1)) / perStep});
-    });
-  }
-
   /// Finds the reductions that the feeds wait for.
   void prepare(Operand &operand, Range rows) {
     operand.clearReductions();
     for (ArrayRef<kernel::ReduceOp> pass : operand.own().passes) {
-      forEachDepthBlock(allDepthBlocks(),
+      forEachDepthBlock(b_, schedule_, allDepthBlocks(),
                         [&](Int, const Depth &depth) { reduceBlock(operand, pass, rows, depth); });
       operand.markComplete(pass);
     }
@@ -150,12 +141,18 @@ private:
     Operand left = leftOf(region, workspace_), right = rightOf(region, workspace_);
     prepare(left, region.rows);
     prepare(right, region.columns);
-    forEachDepthBlock(depthBlocks, [&](Int depthBlock, const Depth &depth) {
+    forEachDepthBlock(b_, schedule_, depthBlocks, [&](Int depthBlock, const Depth &depth) {
       Value isFirst = (depthBlock - depthBlocks.begin).isZero();
       Value isLast =
           partition_.splitsDepth ? b_.truth(false) : (depthBlocks.end - depthBlock - 1).isZero();
       forEachColumnBlock(region, [&](Int index, Range columns) {
-        Block block{index, columns, depth, isFirst, isLast};
+        Block block{index,
+                    columns,
+                    depth,
+                    isFirst,
+                    isLast,
+                    depthBlock,
+                    packedCopy_ ? packedCopy_->panels(b_, depthBlock, columns.begin) : workspace_};
         if (schedule_.method == Method::Packed)
           multiplyPacked(region, block, left, right);
         else
@@ -183,7 +180,8 @@ private:
   /// The right block stays in the second cache, while each row of tiles goes across it.
   void multiplyPacked(const Region &region, const Block &block, const Operand &left,
                       const Operand &right) {
-    packRight(right, block.columns, block.depth, workspace_);
+    if (!packedCopy_)
+      packRight(right, block.columns, block.depth, block.panels);
     b_.forEach(region.rows, b_.size(schedule_.stripRows), [&](Int begin) {
       Range strip{begin, (begin + schedule_.stripRows).min(region.rows.end)};
       b_.when(block.index.isZero(),
@@ -208,7 +206,7 @@ private:
       Matrix sums = sumsAt(block, rows.begin - region.rows.begin).from(zero_, offset * keepsSums());
       b_.forEach(pack.length(), schedule_.tileColumns(), [&](Int column) {
         multiplyTile(rows.length(),
-                     {left, workspace_.panel(offset + column), sums.from(zero_, column),
+                     {left, block.panels.panel(offset + column), sums.from(zero_, column),
                       block.depth.steps, block.isFirst, lookahead_});
       });
       b_.when(block.isLast, [&] { emitEpilogue(b_, schedule_, region.batch, rows, pack, sums); });
@@ -260,11 +258,16 @@ private:
     Int deeper = b_.select(isBeside, inner.begin, inner.end);
     Range depth{deeper, (deeper + inner.length()).min(b_.size(schedule_.innerDepth()))};
     int64_t height = schedule_.tileRows();
+    Range columns{column, (column + block.columns.length()).min(region.columns.end)};
+    Int share = (row - region.rows.begin) / height,
+        shares = (region.rows.length() / height).max(one_);
     b_.when(depth.begin < depth.end, [&] {
-      right.announce(*lookahead_,
-                     {column, (column + block.columns.length()).min(region.columns.end)},
-                     block.depth.outer, depth, (row - region.rows.begin) / height,
-                     (region.rows.length() / height).max(one_));
+      if (!packedCopy_)
+        return right.announce(*lookahead_, columns, block.depth.outer, depth, share, shares);
+      Workspace next =
+          packedCopy_->panels(b_, block.depthIndex + b_.select(isBeside, zero_, one_), column);
+      Int words = columns.length() / schedule_.tileColumns() * layout_.panelPitch / shares;
+      lookahead_->add(next.panel(zero_).from(zero_, share * words), one_, words);
     });
   }
 
@@ -300,6 +303,7 @@ private:
   const Partition &partition_;
   const WorkspaceLayout &layout_;
   Value scratch_;
+  const std::optional<PackedCopy> &packedCopy_;
   Workspace workspace_;
   Int zero_, one_;
   std::unique_ptr<MatrixUnit> unit_;
@@ -309,19 +313,22 @@ private:
 } // namespace
 
 ScheduledLaunch emitProduct(kernel::LaunchOp launch, const ProductSchedule &schedule,
-                            const Processor &processor) {
+                            const Processor &processor, const std::set<int> &constants) {
   const Size &threads = schedule.partition.threads;
   WorkspaceLayout layout(schedule);
   Value scratch =
       allocateScratch(launch, IntegerType::get(launch.getContext(), 8), threads * layout.bytes);
+  std::optional<PackedCopy> packedCopy = PackedCopy::allocate(launch, schedule, layout, constants);
 
   KernelBuilder b(launch, processor);
-  ProductEmitter(b, schedule, layout, scratch).emitTask();
+  ProductEmitter(b, schedule, layout, scratch, packedCopy).emitTask();
   ScheduledLaunch scheduled{
       {.arguments = b.finish(), .tasks = threads, .threads = threads, .schedule = schedule.str()}};
+  if (packedCopy)
+    scheduled.before.push_back(packedCopy->emitPacking(launch, processor));
   if (schedule.partition.splitsDepth) {
     KernelBuilder finish(launch, processor, kFinishSuffix);
-    ProductEmitter(finish, schedule, layout, scratch).emitFinish();
+    ProductEmitter(finish, schedule, layout, scratch, packedCopy).emitFinish();
     scheduled.after.push_back({.kernel = (launch.getName() + kFinishSuffix).str(),
                                .arguments = finish.finish(),
                                .tasks = threads,

@@ -7,7 +7,8 @@
 
 namespace nf::cpu {
 
+/// `constants` are the operands of the program that never change.
 ScheduledLaunch emitProduct(kernel::LaunchOp launch, const ProductSchedule &schedule,
-                            const Processor &processor);
+                            const Processor &processor, const std::set<int> &constants);
 
 } // namespace nf::cpu

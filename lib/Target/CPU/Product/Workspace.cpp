@@ -38,7 +38,8 @@ WorkspaceLayout::WorkspaceLayout(const ProductSchedule &schedule) {
 Workspace::Workspace(KernelBuilder &b, const ProductSchedule &schedule,
                      const WorkspaceLayout &layout, Value scratch, Int task)
     : b_(b), schedule_(schedule), layout_(layout),
-      start_(b.advance(b.argument(scratch), b.getI8Type(), task * b.size(layout.bytes))) {}
+      start_(b.advance(b.argument(scratch), b.getI8Type(), task * b.size(layout.bytes))),
+      panels_(at(layout.right)) {}
 
 Value Workspace::at(const Size &offset) const {
   return b_.advance(start_, b_.getI8Type(), b_.size(offset));
@@ -51,7 +52,7 @@ Matrix Workspace::left() const {
 Matrix Workspace::panel(Int column) const {
   int64_t width = schedule_.tileColumns();
   Int offset = column / width * layout_.panelPitch + column % width;
-  return {&b_, b_.advance(at(layout_.right), schedule_.word, offset), schedule_.word,
+  return {&b_, b_.advance(panels_, schedule_.word, offset), schedule_.word,
           width * schedule_.feeds()};
 }
 

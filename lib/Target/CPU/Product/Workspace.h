@@ -42,6 +42,10 @@ class Workspace {
 public:
   Workspace(KernelBuilder &b, const ProductSchedule &schedule, const WorkspaceLayout &layout,
             mlir::Value scratch, Int task);
+  /// One that has only panels, which start at `panels`.
+  Workspace(KernelBuilder &b, const ProductSchedule &schedule, const WorkspaceLayout &layout,
+            mlir::Value panels)
+      : b_(b), schedule_(schedule), layout_(layout), panels_(panels) {}
 
   /// The packed left operand: a row for each row, and a column for each step.
   Matrix left() const;
@@ -63,7 +67,7 @@ private:
   KernelBuilder &b_;
   const ProductSchedule &schedule_;
   const WorkspaceLayout &layout_;
-  mlir::Value start_;
+  mlir::Value start_, panels_;
 };
 
 } // namespace nf::cpu
