@@ -1,3 +1,3 @@
 nf_add_unittest(ModuleTests
-  SOURCES ModuleTest.cpp SeedTest.cpp
+  SOURCES ConstantTest.cpp ModuleTest.cpp SeedTest.cpp
   DEPS NFEvaluate NFJit normfuse_runtime)

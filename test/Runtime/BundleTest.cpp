@@ -38,6 +38,31 @@ TEST(Bundle, Version1RunsOnBothGPUTargets) {
       Rms(rows).expectOf(fixtureKernel(Device::sim({card})));
 }
 
+TEST(Bundle, Version2KeepsItsTensorMapsItsSeedAndItsCheck) {
+  const Bundle bundle = must(Bundle::load(NF_TEST_INPUTS "/version2.nfb"));
+  EXPECT_TRUE(std::ranges::any_of(bundle.entries[0].variants, [](const Variant &variant) {
+    const Launch &launch = variant.program.launches[0];
+    return launch.tensorMaps.size() == 2 && launch.fallback.size() == 1;
+  }));
+
+  constexpr int64_t kRows = 1024, kDepth = 64, kColumns = 768;
+  constexpr uint16_t kOne = 0x3f80;
+  const std::vector<uint16_t> ones(kRows * kDepth, kOne);
+  const TensorView x(ones.data(), DType::BF16, {kRows, kDepth});
+  const TensorView w(ones.data(), DType::BF16, {kDepth, kColumns});
+  auto run = [&](const Device &device, List<Argument> arguments) {
+    const Tensor y = must(must(bundle.kernel("dense", device)).run(arguments))[0].tensor;
+    const auto *first = static_cast<const float *>(y.data);
+    return Floats(first, first + y.elementCount());
+  };
+  const Floats y = run(Device::cpu(), {x, w});
+  const auto kept = std::ranges::count(y, 2 * kDepth);
+  EXPECT_EQ(kept + std::ranges::count(y, 0), std::ssize(y));
+  EXPECT_NEAR(kept, std::ssize(y) / 2.0, 3000);
+  EXPECT_TRUE(run(Device::sim({sim::Card::sm90(4)}), {x, w, 0.5, 7}) == y);
+  EXPECT_THAT(must(bundle.kernel("dense")).run({x, w, 1.5}), isRefused("version2.fuse:9"));
+}
+
 TEST(Bundle, SavingAndLoadingLosesNothing) {
   std::string path = testing::TempDir() + "normfuse " + std::to_string(getpid()) + ".nfb";
   Bundle original = must(Bundle::load(kFixture));
