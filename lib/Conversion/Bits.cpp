@@ -19,6 +19,20 @@ bool storesWholeWords(Operation *store) {
          llvm::all_of(strides.drop_back(), isWhole);
 }
 
+/// In a row of one bit, that bit is the row's first byte, and the other bytes are zeros.
+void storeAsWord(ImplicitLocOpBuilder &b, kernel::StoreOp store) {
+  // Only an axis of size 1 has a stride that is no whole word.
+  auto inBytes = [](const Size &bits) { return bits.exactDiv(8).value_or(bits); };
+  Shape strides(llvm::map_range(store.getStrides(), inBytes));
+  b.setInsertionPoint(store);
+  Value flag = arith::ExtUIOp::create(b, b.getI8Type(), store.getValue());
+  Value zero = arith::ConstantIntOp::create(b, b.getI8Type(), 0);
+  for (int64_t byte = 0; byte < kBitsInWord / 8; ++byte)
+    kernel::StoreOp::create(b, byte == 0 ? flag : zero, store.getBuffer(),
+                            inBytes(store.getOffset()) + byte, strides);
+  store.erase();
+}
+
 void emitPacking(ImplicitLocOpBuilder &b, Value bytes, Value packed, const Size &rows,
                  const Size &width) {
   Size pitch = pitchInBits(width), packedPitch = floorDiv(pitch, 8);
@@ -46,6 +60,12 @@ void legalizeBitStores(BlockArgument buffer, ArrayRef<Size> shape, StringRef nam
   ImplicitLocOpBuilder b(buffer.getLoc(), buffer.getContext());
   b.setInsertionPointToStart(buffer.getOwner());
   auto type = kernel::BufferType::get(b.getContext(), b.getI8Type());
+  if (shape.back() == 1) {
+    buffer.setType(type);
+    for (Operation *user : llvm::to_vector(buffer.getUsers()))
+      storeAsWord(b, cast<kernel::StoreOp>(user));
+    return;
+  }
   Size rows = product(shape.drop_back());
   Value bytes = kernel::AllocOp::create(b, type, rows * pitchInBits(shape.back()));
   for (Operation *user : llvm::to_vector(buffer.getUsers())) {

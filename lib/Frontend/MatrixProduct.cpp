@@ -35,14 +35,20 @@ DType multipliedType(const Emitter &emitter, std::array<DType, 2> types) {
   return types[0] == types[1] ? types[0] : DType::F32;
 }
 
+const char *adviceOn(const Tensor &rhs, const Size &depth) {
+  if (rhs.rank() == 1 || !llvm::is_contained(rhs.shape(), depth))
+    return "; give equal sizes one name";
+  return rhs.rank() == 2 ? "; write 'w.T' to transpose it"
+                         : "; '.T' reverses all axes, so swap two with transpose(w, (0, 2, 1))";
+}
+
 Result<Size> depthOf(Emitter &emitter, Position position, const Tensor &lhs, const Tensor &rhs) {
   const Size &left = lhs.shape().back(), &right = rhs.shape()[std::max(rhs.rank() - 2, 0)];
   Complaint complaint{position};
   complaint << StringRef("cannot multiply ") << lhs.shape() << StringRef(" by ") << rhs.shape();
   complaint.hint = "the left one's last axis, " + display(left) + ", must be the right one's " +
                    (rhs.rank() == 1 ? "only axis, " : "second to last, ") + display(right) +
-                   (rhs.rank() == 2 && rhs.shape().back() == left ? "; write 'w.T' to transpose it"
-                                                                  : "; give equal sizes one name");
+                   adviceOn(rhs, left);
   if (!emitter.canMatch(left, right))
     return emitter.error(complaint);
   NF_TRY(emitter.requireEqual(left, right, complaint));

@@ -174,7 +174,7 @@ void Explanation::add(const Program &program, const SymbolValues &symbols, bool 
   }
   for (const std::string &remark : program.remarks)
     if (std::ranges::find(remarks, remark) == remarks.end())
-      remarks.push_back(remark);
+      remarks.push_back(isBackward ? remark + " (backward)" : remark);
 }
 
 std::string Explanation::str() const {

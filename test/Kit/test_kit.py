@@ -39,3 +39,25 @@ def test_a_wrong_result_fails(kit, tmp_path):
     status, report = run(copy, "--device=sim", "--cases=^rms-.*x77-f32")
     assert (status, report["passed"]) == (1, False)
     assert "backward x: error" in json.dumps(report)
+
+
+def test_cublas_gets_the_bare_products_of_each_pass(kit):
+    script = """
+import cases, problem, run, runtime, timing, torch
+from torch.utils.flop_counter import FlopCounterMode
+
+def flops(steps):
+    with FlopCounterMode(display=False) as counter:
+        steps[0]()
+    return counter.get_total_flops()
+
+timing.microseconds = flops
+for case in cases.select("^(gated|linear_relu)-136"):
+    made = problem.Problem(case, runtime.Device("sim"))
+    counted = timing.cublas_times([made])
+    assert counted == {direction: made.product_flops(direction) for direction in run.DIRECTIONS}
+    entry = {"flops": counted, "peers_us": {"cublas": counted}, "schedules": {"default": {"us": counted}}}
+    run.print_times({case.name: entry}, "flops", "TFLOP/s", "cublas")
+"""
+    table = subprocess.check_output([sys.executable, "-E", "-c", script], cwd=kit, text=True)
+    assert table.count("100%") == 4

@@ -112,6 +112,32 @@ def test_sizes_of_one(layers, sizes):
     assert_gradients(fresh.dense, in_numpy("dense", sizes), arguments)
 
 
+def test_one_column_is_one_kernel(layers):
+    fresh = pickle.loads(pickle.dumps(layers))
+    assert plan_of(fresh.dense, M=512, K=1024, N=1).forward_kernels == 1
+
+
+@pytest.mark.parametrize(("dy", "v"), [(300, 300), (1e-4, 1e-5)])
+def test_a_bias_gradient_has_the_range_of_f32_whatever_else_is_wanted(layers, dy, v):
+    x, w, weight, seed = (np.full((8, 8), value, np.float16) for value in (0, 0, v, dy))
+    for wrt in ("b", ["w", "b"]):
+        _, pullback = nf.vjp(layers.mlp, x, w, np.ones(8, np.float32), weight, wrt=wrt)
+        want = 64 * float(seed[0, 0]) * float(weight[0, 0])
+        np.testing.assert_allclose(pullback(seed)["b"], want, rtol=1e-6)
+
+
+def test_each_layer_of_a_residual_stream_moves_the_same_bytes():
+    f = nf.parse("""
+def f(x: Tensor[M, D], w: Tensor[8, D, D]):
+    for i in range(8):
+        x = x + relu(rms_norm(x) @ w[i])
+    return x
+""").f
+    x, w = np.empty((64, 32), np.float32), np.empty((8, 32, 32), np.float32)
+    moved = [kernel.bytes_moved for kernel in f.explain(x, w).kernels if not kernel.is_backward]
+    assert len(moved) == 8 and len(set(moved[1:-1])) == 1
+
+
 @pytest.mark.parametrize("empty", "MKN")
 def test_empty_sizes(layers, empty):
     arguments, sizes = arguments_of(layers.dense, **{empty: 0})
@@ -210,6 +236,7 @@ def test_tf32_rounds_operands_on_a_card_alone():
     ("expression", "message"),
     [
         ("x @ w", r":2:11: error: cannot multiply \[M, K\] by \[N, K\][\s\S]*write 'w.T'"),
+        ("x @ w[None]", r"swap two with transpose\(w, \(0, 2, 1\)\)"),
         ("x @ 2", "expected a vector or a matrix beside '@'"),
         ("x[:, None] @ w[..., None]", "the axes before the last two are a batch"),
     ],

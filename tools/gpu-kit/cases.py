@@ -39,6 +39,8 @@ CANDIDATES: dict[int, list[Schedule]] = {
     16384: [{"shared": 0}, {"blocks": 2, "stages": 2}],
     262144: [{"block_threads": 512}, {"stages": 3}],
 }
+PRODUCT_CANDIDATES: list[Schedule] = [{"wgmma": 0}, {"multicast": 0}, {"tile": 128}]
+TUNED_PRODUCTS = ("product", "linear_relu")
 TIMED_WIDTHS = (128, 256, 768, 1024, 2048, 4096, 8192, 16384, 65536, 262144)
 TIMED_ELEMENTS = 1 << 26
 
@@ -82,7 +84,11 @@ class Case:
         if not self.is_timed:
             return [{}]
         if self.has_products:
-            return [{}]
+            is_large = self.dtype == "bf16" and self.sizes["N"] >= 4096
+            return [
+                {},
+                *(PRODUCT_CANDIDATES if is_large and self.function in TUNED_PRODUCTS else []),
+            ]
         width = self.sizes.get("D", 0)
         return [{}, *next(found for most, found in CANDIDATES.items() if width <= most)]
 

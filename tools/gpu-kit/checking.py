@@ -5,11 +5,18 @@ from __future__ import annotations
 from typing import Any
 
 import torch
+from cases import Case
 from problem import Problem, as_tuple, has_clean_margins
 from runtime import Launch
 
 # On the largest |got - exact| / (|exact| + rms(exact)): a few roundings of the type.
 BOUNDS = {"f64": 1e-12, "f32": 2e-5, "f16": 2**-9, "bf16": 2**-6, "tf32": 2**-8}
+
+
+def bound_of(case: Case) -> float:
+    """A 16-bit product rounds its operands as well as its result."""
+    is_16_bit_product = case.has_products and case.dtype in ("f16", "bf16")
+    return BOUNDS[case.precision] * (2 if is_16_bit_product else 1)
 
 
 def exact_outputs(problem: Problem) -> dict[str, list[Any]]:
@@ -25,7 +32,7 @@ def error_of(got: Any, exact: Any) -> float:
     return float(((got.double() - exact).abs() / scale.clamp_min(1e-30)).max())
 
 
-def check(launches: dict[str, Launch], exact: dict[str, list[Any]], dtype: str) -> dict[str, Any]:
+def check(launches: dict[str, Launch], exact: dict[str, list[Any]], bound: float) -> dict[str, Any]:
     """Runs each launch twice, and gives the largest error and a list of faults."""
     faults, errors = [], [0.0]
     for direction, launch in launches.items():
@@ -34,8 +41,8 @@ def check(launches: dict[str, Launch], exact: dict[str, list[Any]], dtype: str) 
         launch()
         outputs = zip(launch.outputs.items(), first, exact[direction], strict=True)
         for (name, got), before, want in outputs:
-            if not (error := error_of(got, want)) <= BOUNDS[dtype]:
-                faults.append(f"{direction} {name}: error {error:.2g}, bound {BOUNDS[dtype]:.2g}")
+            if not (error := error_of(got, want)) <= bound:
+                faults.append(f"{direction} {name}: error {error:.2g}, bound {bound:.2g}")
                 continue
             errors.append(error)
             if not torch.equal(got, before):

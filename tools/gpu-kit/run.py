@@ -63,7 +63,7 @@ def run_case(
         try:
             function = runtime.load(case.bundle(schedule), case.function)
             launches = [problem.launches(function) for problem in problems]
-            found = checking.check(launches[0], exact, case.precision)
+            found = checking.check(launches[0], exact, checking.bound_of(case))
             found["kernels"] = {d: launches[0][d].schedules for d in DIRECTIONS}
             if is_timed and not found["faults"]:
                 found["us"] = {d: timing.microseconds([s[d] for s in launches]) for d in DIRECTIONS}

@@ -89,10 +89,10 @@ struct Prologue {
   SetVector<Operation *> ops;
   /// The reductions of values as large as the operand.
   SmallVector<ReduceOp> sweeps;
-  int64_t cost = 0;
+  int64_t cost = 0, largeReads = 0;
 
   explicit Prologue(Value operand) {
-    size_t rank = rankOf(operand), largeReads = 0;
+    size_t rank = rankOf(operand);
     SetVector<Value> values;
     values.insert(operand);
     for (size_t i = 0; i < values.size(); ++i) {
@@ -145,6 +145,7 @@ public:
           !typeOf(value).isMask() && !operands.contains(value))
         hoist(value, [](Operation *) { return true; });
 
+    storeSumsBeforeNorms(operands);
     for (auto &[value, uses] : operands)
       if (!isInMemory(value))
         plan(value, uses, returned.contains(value));
@@ -152,6 +153,22 @@ public:
 
 private:
   using Uses = SmallVector<OpOperand *, 2>;
+
+  /// A residual stream is stored by each epilogue that adds to it, or every later norm would add up
+  /// all its terms again.
+  void storeSumsBeforeNorms(const llvm::MapVector<Value, Uses> &operands) {
+    for (Operation *op : llvm::to_vector(llvm::make_pointer_range(function_.front()))) {
+      Value value = op->getNumResults() == 1 ? op->getResult(0) : nullptr;
+      auto waitsForRow = [&](Operation *user) {
+        return user->hasTrait<trait::Elementwise>() && !isa<HoistOp>(user) &&
+               !afterProducts_.contains(user->getResult(0));
+      };
+      if (afterProducts_.contains(value) && !backward_.contains(value) && !isInMemory(value) &&
+          !typeOf(value).isMask() && !operands.contains(value) &&
+          llvm::any_of(op->getUsers(), waitsForRow) && Prologue(value).largeReads > 1)
+        afterProducts_.insert(hoist(value, [](Operation *) { return true; }));
+    }
+  }
 
   void plan(Value operand, Uses uses, bool isReturned) {
     Prologue prologue(operand);
@@ -214,16 +231,19 @@ private:
   }
 
   /// A gradient's sums of the operand stay in a kernel that sweeps it anyway. Otherwise they read
-  /// it as it is stored, and so can ride in a product.
+  /// it as it is stored, and so can ride in a product; but not from an f16, whose range is too
+  /// small.
   void store(Value operand, bool hasSweeps) {
     Value stored =
         hoist(operand, [&](Operation *user) { return !hasSweeps || !isa<ReduceOp>(user); });
     auto rounding = operand.getDefiningOp<ConvertOp>();
-    if (hasSweeps || !rounding || !backward_.contains(operand))
+    if (hasSweeps || !rounding || !backward_.contains(operand) ||
+        !rounding.getType().getElementType().isBF16())
       return;
     Value exact = rounding.getInput();
     for (Operation *user : llvm::to_vector(exact.getUsers())) {
-      if (!isa<ReduceOp>(user))
+      auto sum = dyn_cast<ReduceOp>(user);
+      if (!sum || sum.getKind() != ReduceKind::Sum)
         continue;
       if (user->isBeforeInBlock(stored.getDefiningOp())) {
         rounding->moveBefore(user);
