@@ -45,6 +45,7 @@ GROUPS = {
 TRANSPOSED = ":transposed"
 PEERS = ["oneDNN", "OpenBLAS"]
 PREPACKED = "oneDNN, packed beforehand"
+CONSTANT = "normfuse, constant weights"
 PAUSE_SECONDS = 0.02
 Step = Callable[[], Tensor]
 # activation(x @ weight + bias)
@@ -151,19 +152,20 @@ def steps_for(workload: Workload) -> dict[tuple[str, int], Step]:
         libraries["OpenBLAS", 0] = by_openblas
     kernel = getattr(normfuse.load(Path(__file__).with_name("products.fuse")), workload.function)
     steps: dict[tuple[str, int], Step] = {("normfuse", 0): partial(kernel, *arguments)}
+    steps[CONSTANT, 0] = partial(kernel, arguments[0], *map(normfuse.constant, arguments[1:]))
     steps |= {key: partial(compute, linear, *arguments) for key, linear in libraries.items()}
 
     exact = compute(by_openblas, *(argument.double() for argument in arguments))
     for (name, _), step in steps.items():
         error = error_of([step()], [exact])
         # A library rounds between operators.
-        if not error <= TOLERANCES[workload.dtype] * (1 if name == "normfuse" else 4):
+        if not error <= TOLERANCES[workload.dtype] * (1 if name in ("normfuse", CONSTANT) else 4):
             sys.exit(f"{workload}: {name} has a relative error of {error:.2g}")
     return steps
 
 
 def report(workloads: list[Workload], rounds: int) -> None:
-    names = ["normfuse", *PEERS, PREPACKED]
+    names = ["normfuse", *PEERS, CONSTANT, PREPACKED]
     print_header("Workload", *names, "Speed-up")
     speed_ups = []
     for workload in workloads:

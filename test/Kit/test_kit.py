@@ -56,7 +56,8 @@ for case in cases.select("^(gated|linear_relu)-136"):
     made = problem.Problem(case, runtime.Device("sim"))
     counted = timing.cublas_times([made])
     assert counted == {direction: made.product_flops(direction) for direction in run.DIRECTIONS}
-    entry = {"flops": counted, "peers_us": {"cublas": counted}, "schedules": {"default": {"us": counted}}}
+    entry = {"flops": counted, "peers_us": {"cublas": counted}}
+    entry["schedules"] = {"default": {"us": counted}}
     run.print_times({case.name: entry}, "flops", "TFLOP/s", "cublas")
 """
     table = subprocess.check_output([sys.executable, "-E", "-c", script], cwd=kit, text=True)
