@@ -92,7 +92,7 @@ PRODUCTS = [
 
 @pytest.mark.parametrize(
     ("body", "device"),
-    [(body, device) for body in VIEWS for device in DEVICES] + [(body, "cpu") for body in PRODUCTS],
+    [(body, device) for body in (*VIEWS, *PRODUCTS) for device in DEVICES],
 )
 def test_both_directions_through_views_and_products(body: str, device: str) -> None:
     scalars = {"p": 0.3, "s": 2**63 + 12345}
