@@ -1,6 +1,6 @@
 #include "LaunchCost.h"
 
-#include "normfuse/Dialect/Kernel/IR/NestAnalysis.h"
+#include "normfuse/Dialect/Kernel/IR/Chain.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -47,7 +47,7 @@ static Size flops(const kernel::NestAnalysis &analysis, Operation *op) {
     return analysis.rowCount() * (sum.getPerRow() ? 1 : analysis.width());
   if (isa<kernel::ReduceOp, kernel::PartialOp>(op))
     return analysis.rowCount() * analysis.width();
-  if (isa<kernel::SumOp>(op))
+  if (isa<kernel::SumOp>(op) && op->getParentOfType<kernel::ProductOp>())
     return 2 * analysis.rowCount() * analysis.width() *
            kernel::Product(op->getParentOfType<kernel::ProductOp>()).k();
   // A selection counts by its comparison, so that a ReLU is one operation.
@@ -74,7 +74,24 @@ static bool repeatsAnother(kernel::LoadOp load) {
          });
 }
 
+/// The products of a chain. Each matrix counts as read once.
+static void describeProducts(kernel::ChainOp op, Launch &launch) {
+  kernel::Chain chain(op);
+  SmallVector<kernel::MatrixOp> read;
+  for (kernel::MatrixOp matrix : op.getOps<kernel::MatrixOp>()) {
+    Size width = static_cast<int64_t>(matrix.getWidth());
+    // The two matrices of a score make one product.
+    launch.flops += (matrix->isBeforeInBlock(chain.middle) ? 1 : 2) * width * chain.elementCount();
+    if (llvm::none_of(read, std::bind_front(kernel::isSameMatrix, matrix)))
+      launch.bytesMoved +=
+          kernel::bytesOf(matrix.getBuffer(), width * elementsTouched(chain.middle, matrix));
+    read.push_back(matrix);
+  }
+}
+
 void describeCost(kernel::LaunchOp op, const Size &workers, Launch &launch) {
+  if (kernel::ChainOp chain = kernel::chainOf(op))
+    describeProducts(chain, launch);
   std::set<int> lines;
   op.walk([&](kernel::NestOp nest) {
     kernel::NestAnalysis analysis(nest);

@@ -1,6 +1,6 @@
 #include "normfuse/Dialect/Kernel/IR/KernelOps.h"
 
-#include "normfuse/Dialect/Kernel/IR/NestAnalysis.h"
+#include "normfuse/Dialect/Kernel/IR/Chain.h"
 
 #include "mlir/IR/DialectImplementation.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
@@ -82,8 +82,8 @@ LogicalResult NestOp::verifyRegions() {
     return emitOpError("needs a column axis beside its segment axes");
   if (getBatchAxes() > getRows().size())
     return emitOpError("has more batch axes than row axes");
-  if (!isa<ProductOp>((*this)->getParentOp()) &&
-      llvm::any_of(*getBody(), llvm::IsaPred<FeedOp, SumOp>))
+  if (!isa<ProductOp, ChainOp>((*this)->getParentOp()) &&
+      llvm::any_of(*getBody(), llvm::IsaPred<FeedOp, SumOp, WeightOp, StatisticOp>))
     return emitOpError("has a feed or a sum outside a product");
   NestAnalysis analysis(*this);
   for (Operation *effect : analysis.rowEffects())
@@ -136,7 +136,7 @@ LogicalResult ProductOp::verifyRegions() {
 }
 
 LogicalResult LaunchOp::verifyRegions() {
-  if (llvm::hasSingleElement(*getBody()) && productOf(*this))
+  if (llvm::hasSingleElement(*getBody()) && (productOf(*this) || chainOf(*this)))
     return success();
   if (getBody()->empty() || !llvm::all_of(*getBody(), llvm::IsaPred<NestOp>))
     return emitOpError("must hold nests and nothing else, or one product");

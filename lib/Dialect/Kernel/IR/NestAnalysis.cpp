@@ -32,7 +32,8 @@ NestAnalysis::NestAnalysis(NestOp nest) : nest_(nest) {
 
   size_t rowAxes = nest.getRows().size();
   for (Operation &op : *nest.getBody()) {
-    Level position = isa<SumOp>(op) ? Level::Tile : levelOfPosition(&op, rowAxes), level = position;
+    Level position = isa<SumOp>(op) ? Level::Tile : levelOfPosition(&op, rowAxes);
+    Level level = isa<StatisticOp>(op) ? Level::Row : position;
     bool movesWithinSegment = isa<SumOp>(op) || movesFrom(&op, rowAxes + nest.getSegmentAxes());
     bool isWithinSegment = movesWithinSegment;
     unsigned earliest = 0;

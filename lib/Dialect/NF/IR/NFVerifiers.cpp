@@ -108,6 +108,29 @@ LogicalResult RandomMaskOp::verify() {
   return require(*this, shapeOf(getP()).empty(), "needs a probability of rank 0");
 }
 
+LogicalResult TriangleOp::verify() {
+  return require(*this, shapeOf(*this).size() == 2, "must have rank 2");
+}
+
+LogicalResult AttentionOp::verify() {
+  TensorType q = getQ().getType(), k = getK().getType(), v = getV().getType();
+  if (q.getRank() != 4 || k.getRank() != 4 || v.getRank() != 4 ||
+      q.getElementType() != k.getElementType() || q.getElementType() != v.getElementType())
+    return emitOpError("needs q, k and v of rank 4 and one element type");
+  ArrayRef<Size> queries = q.getShape(), keys = k.getShape(), values = v.getShape();
+  if (queries[0] != keys[0] || queries[3] != keys[3] || keys.drop_back() != values.drop_back())
+    return emitOpError("has q, k and v whose sizes disagree");
+  Shape shape(queries);
+  shape.back() = keys[2];
+  if (getMask() && !broadcastsTo(shapeOf(getMask()), shape))
+    return emitOpError("needs a mask that broadcasts to ") << str(shape);
+  shape.back() = values.back();
+  return require(*this,
+                 shapeOf(*this) == ArrayRef(shape) &&
+                     getScale().getType() == getType().withShape({}),
+                 "must have the shape " + str(shape) + ", and a scale of rank 0 and its type");
+}
+
 LogicalResult DropoutOp::verify() {
   return require(*this, getP().getType() == getType().withShape({}),
                  "needs a probability of rank 0, with the input's element type");
@@ -125,11 +148,12 @@ LogicalResult ConvertOp::verify() {
 }
 
 void DotOp::build(OpBuilder &builder, OperationState &state, Value lhs, Value rhs,
-                  ArrayRef<int64_t> axes, Type elementType) {
+                  ArrayRef<int64_t> axes, Type elementType, std::optional<Tile> tile) {
   Shape shape = broadcastShapes(shapeOf(lhs), shapeOf(rhs)).value_or(Shape(shapeOf(lhs)));
   for (int64_t axis : axes)
     shape[axis] = 1;
-  build(builder, state, TensorType::get(shape, elementType), lhs, rhs, axes);
+  build(builder, state, TensorType::get(shape, elementType), lhs, rhs, axes,
+        tile ? TileAttr::get(builder.getContext(), *tile) : TileAttr());
 }
 
 Shape DotOp::getDomain() {
@@ -248,12 +272,25 @@ LogicalResult CustomGradientOp::verifyRegions() {
                  "must take a cotangent of each result's type");
 }
 
+static LogicalResult verifyBody(Operation *op, Block &body) {
+  auto yield = dyn_cast_or_null<YieldOp>(body.empty() ? nullptr : &body.back());
+  if (!yield || !llvm::equal(yield.getOperandTypes(), op->getResultTypes()))
+    return op->emitOpError("must yield its results");
+  return require(op, llvm::equal(body.getArgumentTypes(), op->getOperandTypes()),
+                 "must have a block argument for each input");
+}
+
+LogicalResult FusedChainOp::verifyRegions() {
+  if (failed(verifyBody(*this, *getBody())))
+    return failure();
+  auto dots = getOps<DotOp>();
+  return require(*this, !dots.empty() && llvm::all_of(dots, std::mem_fn(&DotOp::getTileAttr)),
+                 "needs products, each with a tile");
+}
+
 LogicalResult FusedOp::verifyRegions() {
-  auto yield = dyn_cast_or_null<YieldOp>(getBody()->empty() ? nullptr : &getBody()->back());
-  if (!yield || !llvm::equal(yield.getOperandTypes(), getResultTypes()))
-    return emitOpError("must yield its results");
-  if (!llvm::equal(getBody()->getArgumentTypes(), getOperandTypes()))
-    return emitOpError("must have a block argument for each input");
+  if (failed(verifyBody(*this, *getBody())))
+    return failure();
   auto isAxis = [&](int64_t axis) { return static_cast<uint64_t>(axis) < getSpace().size(); };
   auto isColumn = [&](int64_t axis) { return llvm::is_contained(getColumns(), axis); };
   if (!llvm::all_of(getColumns(), isAxis) || !llvm::all_of(getBatch(), isAxis))

@@ -57,7 +57,7 @@ def Kernel_AllocOp : Kernel_Op<"alloc"> {
 }
 
 def Kernel_LaunchOp : Kernel_Op<"launch", [SingleBlock, NoTerminator, NoRegionArguments]> {
-  let summary = "One kernel: a product, one nest with reductions, or independent nests with none";
+  let summary = "One kernel: a product, a chain, one nest with reductions, or independent nests with none";
   let arguments = (ins StrAttr:$name);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = "$name attr-dict-with-keyword $region";
@@ -89,6 +89,72 @@ def Kernel_ProductOp : Kernel_Op<"product", [SingleBlock, NoTerminator, NoRegion
   let hasRegionVerifier = 1;
 }
 
+def Kernel_ChainOp : Kernel_Op<"chain", [SingleBlock, NoTerminator, NoRegionArguments,
+                                         HasParent<"LaunchOp">]> {
+  let summary = "Products whose sums, after a map, feed other products; as in attention";
+  let description = [{
+    The middle of a chain is a nest whose rows are the batch axes, the group axes and `M`, and whose
+    one column axis is `N`. Its elements are never in memory. The region holds, in order:
+
+    1. For each of one or two *scores*, two `kernel.matrix` ops of one width: the first lies along
+       the rows, and the second along the columns. `kernel.sum i` in the middle is score `i`: the
+       sum of their products over the width.
+    2. The middle. It has no store and no reduction, and a `kernel.feed` for each output.
+    3. For each of one to three *outputs*, a `kernel.matrix` and an epilogue, which takes
+       `kernel.sum 0`: the feed times the matrix. A matrix along the columns is summed over `N`, and
+       its epilogue's rows are the middle's. One along the rows is summed over the group axes and
+       `M`, and its epilogue's rows are the batch axes and `N`. The columns are the width.
+
+    Matrices and feeds have one type, and the sums are `f32`, or `f64` if the feeds are. Any size but
+    a width may be 0 at run time; a sum of nothing is 0. No epilogue stores what another nest or a
+    matrix reads.
+
+    With a `diagonal`, only the elements with `n <= m + diagonal` exist: the others add nothing to
+    any sum or statistic, whatever the middle would compute for them.
+
+    A middle with a `kernel.weight` has one output, summed over `N`, whose feed is proportional to
+    that weight. A schedule may thus shift by the largest value so far, and rescale its sums. That
+    epilogue may take `kernel.statistic`s, and store one value for each row.
+  }];
+  let arguments = (ins OptionalAttr<NF_Size>:$diagonal);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "(`diagonal` custom<Size>($diagonal)^)? attr-dict-with-keyword $region";
+  let hasRegionVerifier = 1;
+}
+
+def Kernel_MatrixOp : Kernel_Op<"matrix", [HasParent<"ChainOp">]> {
+  let summary = "A vector in memory for each row of a chain's middle, or for each column";
+  let description = [{
+    `strides` are for the axes of the middle, and `step` is along the width. Along the rows, the
+    stride of `N` is 0. Along the columns, those of the group axes and `M` are.
+  }];
+  let arguments = (ins Kernel_Buffer:$buffer, NF_Size:$offset, NF_Sizes:$strides, I64Attr:$width,
+                       NF_Size:$step, UnitAttr:$along_columns);
+  let assemblyFormat = [{
+    $buffer `at` custom<Size>($offset) `by` custom<Sizes>($strides) `width` $width
+    `step` custom<Size>($step) (`along_columns` $along_columns^)? attr-dict `:`
+    qualified(type($buffer))
+  }];
+}
+
+def Kernel_WeightOp : Kernel_Op<"weight", [Pure, SameOperandsAndResultType, HasParent<"NestOp">]> {
+  let summary = "`exp(value - largest)` in a chain's middle, for the largest value of the row";
+  let description = [{ Where the largest is minus infinity, it is 0. A NaN makes the row's sums NaN. }];
+  let arguments = (ins AnyFloat:$value);
+  let results = (outs AnyFloat:$result);
+  let assemblyFormat = "$value attr-dict `:` type($result)";
+}
+
+def Kernel_StatisticOp : Kernel_Op<"statistic", [Pure, HasParent<"NestOp">]> {
+  let summary = "Of a row in a chain: the `max` of the values that are weighed, or the `sum` of the weights";
+  let description = [{
+    With no elements they are minus infinity and 0. In a row with a NaN, the `max` may be anything.
+  }];
+  let arguments = (ins NF_ReduceKind:$kind);
+  let results = (outs AnyFloat:$result);
+  let assemblyFormat = "$kind attr-dict `:` type($result)";
+}
+
 def Kernel_FeedOp : Kernel_Op<"feed", [HasParent<"NestOp">]> {
   let summary = "An element of a product's operand";
   let arguments = (ins AnyFloat:$value);
@@ -96,14 +162,14 @@ def Kernel_FeedOp : Kernel_Op<"feed", [HasParent<"NestOp">]> {
 }
 
 def Kernel_SumOp : Kernel_Op<"sum", [Pure, HasParent<"NestOp">]> {
-  let summary = "An element of the product of the left feed and right feed `index`";
+  let summary = "An element of the product of the left feed and right feed `index`, or of one in a chain";
   let arguments = (ins I64Attr:$index);
   let results = (outs AnyFloat:$result);
   let assemblyFormat = "$index attr-dict `:` type($result)";
 }
 
 def Kernel_NestOp : Kernel_Op<"nest", [SingleBlock, NoTerminator, NoRegionArguments,
-                                       ParentOneOf<["LaunchOp", "ProductOp"]>]> {
+                                       ParentOneOf<["LaunchOp", "ProductOp", "ChainOp"]>]> {
   let summary = "Runs its body for every row and column";
   let description = [{
     Rows and columns are each a list of axes, slowest first. There may be no row axes, which is one

@@ -88,6 +88,13 @@ def NF_ReduceForm : I32EnumAttr<"ReduceForm", "how a reduction meets memory", [
   let cppNamespace = "::nf";
 }
 
+def NF_Tile : I32EnumAttr<"Tile", "which tensor of a product exists only a tile at a time", [
+    I32EnumAttrCase<"Lhs", 0, "lhs">,
+    I32EnumAttrCase<"Rhs", 1, "rhs">,
+    I32EnumAttrCase<"Result", 2, "result">]> {
+  let cppNamespace = "::nf";
+}
+
 def NF_Predicate : I32EnumAttr<"Predicate", "a comparison; only `ne` is true of NaN", [
     I32EnumAttrCase<"EQ", 0, "eq">, I32EnumAttrCase<"NE", 1, "ne">,
     I32EnumAttrCase<"LT", 2, "lt">, I32EnumAttrCase<"LE", 3, "le">,

@@ -93,6 +93,14 @@ def NF_RandomMaskOp : NF_Op<"random_mask", [Pure]> {
   let hasVerifier = 1;
 }
 
+def NF_TriangleOp : NF_Op<"triangle", [Pure]> {
+  let summary = "A matrix that is true where `column <= row + diagonal`";
+  let arguments = (ins NF_Size:$diagonal);
+  let results = (outs NF_Mask:$result);
+  let assemblyFormat = "custom<Size>($diagonal) attr-dict `:` qualified(type($result))";
+  let hasVerifier = 1;
+}
+
 def NF_RequireOp : NF_Op<"require"> {
   let summary = "A demand on the sizes, checked at the call";
   let description = [{
@@ -144,6 +152,7 @@ def NF_CosOp : NF_UnaryOp<"cos", "Cosine">;
 def NF_StopGradientOp : NF_UnaryOp<"stop_gradient", "Its input, with no gradient">;
 def NF_HoistOp : NF_ElementwiseOp<"hoist", "Its input, computed once rather than at each use",
                                   (ins NF_Tensor:$input), NF_Tensor>;
+def NF_WeightOp : NF_BinaryOp<"weight", "`exp(lhs - rhs)`, where `rhs` stands for the largest `lhs` of a row">;
 def NF_PowOp : NF_BinaryOp<"pow", "Power, as C's `pow`">;
 def NF_MaximumOp : NF_BinaryOp<"maximum", "The larger; NaN if either is">;
 def NF_MinimumOp : NF_BinaryOp<"minimum", "The smaller; NaN if either is">;
@@ -225,13 +234,18 @@ def NF_DotOp : NF_Op<"dot", [Pure]> {
     which may be narrower than the result's, in which they are multiplied and summed.
     `x @ w` is `[M, K, 1]` against `[1, K, N]`, so batches, vectors and transposes need no cases,
     and each gradient is another `nf.dot`.
+
+    `nf-chain-products` sets `tile`, which changes no value. The product then loops over
+    `[..., M, N, W]`, and the tensor that it names is `[..., M, N, 1]` and is not to be stored.
   }];
-  let arguments = (ins NF_Floats:$lhs, NF_Floats:$rhs, DenseI64ArrayAttr:$axes);
+  let arguments = (ins NF_Floats:$lhs, NF_Floats:$rhs, DenseI64ArrayAttr:$axes,
+                       OptionalAttr<NF_Tile>:$tile);
   let results = (outs NF_Floats:$result);
   let builders = [OpBuilder<(ins "::mlir::Value":$lhs, "::mlir::Value":$rhs,
-                                 "::llvm::ArrayRef<int64_t>":$axes, "::mlir::Type":$elementType)>];
+                                 "::llvm::ArrayRef<int64_t>":$axes, "::mlir::Type":$elementType,
+                                 CArg<"std::optional<Tile>", "std::nullopt">:$tile)>];
   let assemblyFormat = [{
-    $lhs `,` $rhs `over` $axes attr-dict `:` functional-type(operands, results)
+    $lhs `,` $rhs `over` $axes (`tile` $tile^)? attr-dict `:` functional-type(operands, results)
   }];
   let extraClassDeclaration = [{
     /// The shape that the operands broadcast to.
@@ -358,6 +372,24 @@ def NF_DropoutOp : NF_Op<"dropout", [Pure, NF_Composite, AllTypesMatch<["input",
   let hasVerifier = 1;
 }
 
+def NF_AttentionOp : NF_Op<"attention", [Pure, NF_Composite]> {
+  let summary = "`softmax(q @ kᵀ * scale + mask) @ v`";
+  let description = [{
+    `q` is `[B, H, T, E]`, `k` is `[B, G, S, E]` and `v` is `[B, G, S, W]`, where `G` divides `H`.
+    They have one element type, to which the weights are rounded too. `scale` has rank 0. The mask
+    broadcasts to `[B, H, T, S]`, and either is added or says which keys are visible. `causal` aligns
+    the last query with the last key. A query that sees no key gives zeros.
+  }];
+  let arguments = (ins NF_Floats:$q, NF_Floats:$k, NF_Floats:$v, NF_Floats:$scale,
+                       Optional<NF_Tensor>:$mask, UnitAttr:$causal);
+  let results = (outs NF_Floats:$result);
+  let assemblyFormat = [{
+    $q `,` $k `,` $v `scale` $scale (`mask` $mask^)? (`causal` $causal^)? attr-dict `:`
+    functional-type(operands, results)
+  }];
+  let hasVerifier = 1;
+}
+
 def NF_ConcatOp : NF_Op<"concat", [Pure, NF_Composite]> {
   let summary = "The inputs, one after another along an axis";
   let arguments = (ins Variadic<NF_Tensor>:$inputs, I64Attr:$axis);
@@ -395,6 +427,12 @@ def NF_TieOp : NF_Op<"tie", [Pure, AllTypesMatch<["input", "result"]>]> {
   let arguments = (ins NF_Floats:$input, Variadic<NF_Floats>:$others);
   let results = (outs NF_Floats:$result);
   let assemblyFormat = "$input `to` $others attr-dict `:` functional-type(operands, results)";
+}
+
+def NF_TapeWishOp : NF_ElementwiseOp<"tape.wish", "Its input, which the user wants on the tape or off it",
+                                     (ins NF_Tensor:$input, StrAttr:$label, UnitAttr:$pinned), NF_Tensor> {
+  let description = [{ `nf-plan-tape` removes this op. }];
+  let assemblyFormat = "$input `as` $label (`pinned` $pinned^)? attr-dict `:` type(operands)";
 }
 
 def NF_Saved : TypeDef<NF_Dialect, "Saved"> {
@@ -476,8 +514,27 @@ def NF_FusedMatmulOp : NF_Op<"fused_matmul", [Pure, IsolatedFromAbove, AttrSized
   let hasRegionVerifier = 1;
 }
 
+def NF_FusedChainOp : NF_Op<"fused_chain", [Pure, IsolatedFromAbove, SingleBlock]> {
+  let summary = "Products whose results feed other products, a tile at a time";
+  let description = [{
+    Each `nf.dot` in the region has a `tile`, and its other operands are views of the inputs. Any
+    `nf.reduce` is the maximum or the sum of a softmax along `N`. With a `diagonal`, only the
+    elements of that `nf.triangle` count. Each yielded op has `nf.loops`, as in `nf.fused`, for the
+    loops of the products.
+  }];
+  let arguments = (ins Variadic<NF_Tensor>:$inputs, OptionalAttr<NF_Size>:$diagonal,
+                       DefaultValuedAttr<I64Attr, "0">:$launch);
+  let results = (outs Variadic<NF_Tensor>:$results);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = [{
+    (`launch` $launch^)? (`diagonal` custom<Size>($diagonal)^)? `(` $inputs `)` attr-dict `:`
+    functional-type($inputs, $results) $region
+  }];
+  let hasRegionVerifier = 1;
+}
+
 def NF_YieldOp : NF_Op<"yield", [Pure, Terminator,
-    ParentOneOf<["FusedOp", "FusedMatmulOp", "CustomGradientOp"]>]> {
+    ParentOneOf<["FusedOp", "FusedMatmulOp", "FusedChainOp", "CustomGradientOp"]>]> {
   let summary = "The results of a region";
   let arguments = (ins Variadic<NF_Tensor>:$values);
   let assemblyFormat = "$values attr-dict `:` type($values)";
