@@ -237,7 +237,7 @@ private:
     std::optional<Expr> total;
     for (int64_t part : llvm::seq(countOf(op.getLhs()))) {
       Value lhs = partOf(op.getLhs(), part), rhs = partOf(op.getRhs(), part);
-      Expr term = expr(op).make<DotOp>(op.getType(), lhs, rhs, op.getAxesAttr());
+      Expr term = expr(op).make<DotOp>(op.getType(), lhs, rhs, op.getAxesAttr(), nullptr);
       total = total ? *total + term : term;
     }
     return total.value_or(expr(op));
