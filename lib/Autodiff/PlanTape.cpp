@@ -7,6 +7,7 @@
 #include "normfuse/Autodiff/Passes.h"
 #include "normfuse/Dialect/NF/Transforms/FormulaPass.h"
 
+#include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "llvm/ADT/MapVector.h"
 
 using namespace mlir;
@@ -19,6 +20,8 @@ constexpr double kKeepingFactor = 2.25;
 /// Of two values as large, that is kept which a product may have to store for the next kernel
 /// anyway.
 constexpr double kEpilogueDiscount = 0.95;
+/// Of two views of one value, that is kept whose heads are not yet split off and transposed.
+constexpr double kCostOfAxis = 1e-4;
 
 /// The plan depends on no call's sizes, so that all programs of a signature share one tape. Every
 /// symbol counts as one large number, which keeps a reshaped value as large as it was.
@@ -113,7 +116,7 @@ class TapePlanner {
 public:
   explicit TapePlanner(func::FuncOp function)
       : function_(function), sizes_(function), backward_(backwardValues(function)),
-        afterProducts_(valuesAfterProducts(function)) {
+        afterProducts_(valuesAfterProducts(function)), tiles_(tileValues(function)) {
     SmallVector<Value> results;
     for (OpOperand &returned : function.front().getTerminator()->getOpOperands()) {
       if (Port::ofResult(function, returned.getOperandNumber()).role == Port::Role::Gradient)
@@ -144,7 +147,7 @@ public:
       if (isBackward[node.in])
         builder.clone(*value.getDefiningOp(), inBackward);
       else
-        inBackward.map(value, keep(Expr(builder, value.getLoc(), value)).value());
+        inBackward.map(value, keepAsUsed(Expr(builder, value.getLoc(), value)).value());
     }
     for (OpOperand *use : demands_)
       use->set(inBackward.lookup(use->get()));
@@ -167,6 +170,41 @@ private:
     return value.make<TapeLoadOp>(kept.getType(), entry)
         .reshape(value.shape())
         .convert(typeOf(value).getElementType());
+  }
+
+  /// The views from a chain's result to where its heads are transposed back, if they are.
+  SmallVector<Operation *> viewsToTransposition(Value value) const {
+    auto isChainedResult = [&](Operation *op) {
+      auto rounding = dyn_cast_if_present<ConvertOp>(op);
+      op = rounding ? rounding.getInput().getDefiningOp() : op;
+      return isa_and_present<MulOp>(op) && isChained(op->getOperand(0).getDefiningOp());
+    };
+    SmallVector<Operation *> views;
+    for (bool goesOn = isChainedResult(value.getDefiningOp()); goesOn;) {
+      auto next = llvm::find_if(value.getUsers(), [&](Operation *user) {
+        return isa<ReshapeOp, TransposeOp>(user) && forward_.contains(user->getResult(0));
+      });
+      goesOn = next != value.getUsers().end();
+      if (goesOn) {
+        value = views.emplace_back(*next)->getResult(0);
+        if (auto transpose = dyn_cast<TransposeOp>(*next))
+          return transpose.getAxes().back() + 1 == typeOf(value).getRank() ? views
+                                                                           : decltype(views)();
+      }
+    }
+    return {};
+  }
+
+  /// The forward pass reads the entry too, so it lies in memory as the next product wants it.
+  Expr keepAsUsed(const Expr &value) const {
+    SmallVector<Operation *> views = viewsToTransposition(value);
+    if (views.empty())
+      return keep(value);
+    auto transpose = cast<TransposeOp>(views.back());
+    Expr viewed = value.reshape(shapeOf(transpose.getInput())).transpose(transpose.getAxes());
+    return keep(viewed)
+        .transpose(invertPermutationVector(transpose.getAxes()))
+        .reshape(value.shape());
   }
 
   void buildNetwork() {
@@ -200,13 +238,16 @@ private:
     double cost = kKeepingFactor * std::max(node.elements, 1.0) * bytes;
     if (afterProducts_.contains(value))
       cost *= kEpilogueDiscount;
+    if (!tiles_.empty())
+      cost *= 1 + kCostOfAxis * static_cast<double>(rankOf(value));
     // Weights and scalars stay in the cache; keeping something in their place would save nothing.
     if (node.argument)
       cost = node.elements < largest_ || node.elements <= 1
                  ? 0
                  : node.elements * bytesOf(typeOf(node.argument).getElementType());
-    network_.addEdge(node.in, node.out, cost);
-    if (!op || node.argument || (isStatistic(op) && forward_.contains(value)))
+    bool isTile = tiles_.contains(value);
+    network_.addEdge(node.in, node.out, isTile ? FlowNetwork::kUnlimited : cost);
+    if (!op || node.argument || (isStatistic(op) && forward_.contains(value) && !isTile))
       network_.addEdge(FlowNetwork::kSource, node.in, FlowNetwork::kUnlimited);
     else
       for (Value operand : op->getOperands())
@@ -216,7 +257,7 @@ private:
 
   func::FuncOp function_;
   NominalSizes sizes_;
-  DenseSet<Value> backward_, forward_, afterProducts_;
+  DenseSet<Value> backward_, forward_, afterProducts_, tiles_;
   /// Where the backward pass uses a value that needs no cotangent.
   SmallVector<OpOperand *> demands_;
   FlowNetwork network_;

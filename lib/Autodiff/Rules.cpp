@@ -69,7 +69,13 @@ Expr ofDot(const Site &s, DotOp op) {
                                      [&](int64_t axis) { return s.x.shape()[axis] == 1; });
   std::array<Value, 2> operands{op.getLhs(), op.getRhs()};
   operands[s.position] = s.g.convert(typeOf(s.x).getElementType());
-  return s.g.make<DotOp>(operands[0], operands[1], ArrayRef(axes), typeOf(s.g).getElementType());
+  // The gradient of a tile is a tile. In the product that gives it, the two swap places.
+  std::optional<Tile> tile = op.getTile();
+  auto own = s.position == 0 ? Tile::Lhs : Tile::Rhs;
+  if (tile == own || tile == Tile::Result)
+    tile = tile == own ? Tile::Result : own;
+  return s.g.make<DotOp>(operands[0], operands[1], ArrayRef(axes), typeOf(s.g).getElementType(),
+                         tile);
 }
 
 Expr ofTranspose(const Site &s, TransposeOp op) {
@@ -149,7 +155,7 @@ std::optional<Expr> pullBack(OpOperand &operand, const Expr &g) {
   const Expr &x = s.x, &y = s.y;
   constexpr double kErfSlope = 2 * std::numbers::inv_sqrtpi;
   return TypeSwitch<Operation *, std::optional<Expr>>(op)
-      .Case<AddOp, RoundOp, ConvertOp, BroadcastOp>([&](Operation *) { return g; })
+      .Case<AddOp, RoundOp, ConvertOp, BroadcastOp, TapeWishOp>([&](Operation *) { return g; })
       .Case([&](NegOp) { return -g; })
       .Case([&](SubOp) { return s.position == 0 ? g : -g; })
       .Case([&](MulOp) { return ofProduct(s); })
@@ -160,6 +166,7 @@ std::optional<Expr> pullBack(OpOperand &operand, const Expr &g) {
       .Case([&](MinimumOp) { return ofExtremum(s, Predicate::GT); })
       .Case([&](AbsOp) { return ofAbs(s); })
       .Case([&](ExpOp) { return g * y; })
+      .Case([&](WeightOp) { return s.position == 0 ? g * y : -(g * y); })
       .Case([&](LogOp) { return g / x; })
       .Case([&](SqrtOp) { return g / y * 0.5; })
       // One factor at a time: the cube alone overflows sooner than the gradient does.

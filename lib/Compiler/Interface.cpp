@@ -54,7 +54,10 @@ Operand operandOf(const Port &port, Value value) {
 /// to be a batch, a sequence or a resolution, which keep changing.
 std::vector<std::string> shapingSizes(func::FuncOp function) {
   std::set<std::string> names;
+  DenseSet<Value> tiles = tileValues(function);
   for (auto reduction : function.getOps<ReduceOp>()) {
+    if (tiles.contains(reduction.getInput()))
+      continue;
     ArrayRef<Size> shape = shapeOf(reduction.getInput());
     SmallVector<int64_t> axes = longAxes(shape);
     for (int64_t axis : llvm::reverse(ArrayRef(axes).drop_front(axes.size() > 1 ? 1 : 0))) {
@@ -64,6 +67,8 @@ std::vector<std::string> shapingSizes(func::FuncOp function) {
     }
   }
   for (auto dot : function.getOps<DotOp>()) {
+    if (dot.getTile())
+      continue;
     ArrayRef<Size> rhs = shapeOf(dot.getRhs());
     for (int64_t axis : dot.getAxes())
       rhs[axis].collectSymbols(names);
@@ -76,6 +81,10 @@ std::vector<std::string> shapingSizes(func::FuncOp function) {
   for (Value argument : function.getArguments())
     if (ArrayRef<Size> shape = shapeOf(argument); !shape.empty() && shape.size() < rank)
       shape.back().collectSymbols(names);
+  // The number of keys is a sequence's length, whatever has it as its last axis.
+  for (Value tile : tiles)
+    if (std::optional<std::string> keys = shapeOf(tile).end()[-2].asSymbol())
+      names.erase(*keys);
   std::erase_if(names, [](const std::string &name) { return name.starts_with("rest."); });
   return {names.begin(), names.end()};
 }
@@ -118,6 +127,7 @@ Result<Interface> describe(const Source &source, const Signature &signature,
   std::vector<Check> checks = takeChecks(function, source);
   PassManager passes(&context);
   passes.addNestedPass<func::FuncOp>(createDecomposePass());
+  passes.addNestedPass<func::FuncOp>(createChainProductsPass());
   NF_TRY(diagnostics.run(passes, *module));
   return Interface{.operands = operandsOf(function),
                    .checks = std::move(checks),

@@ -60,7 +60,9 @@ public:
     return runOnFunctions(createDecomposePass());
   }
 
-  Status simplify() { return runOnFunctions(createSimplifyPass(), createContractPass()); }
+  Status simplify() {
+    return runOnFunctions(createChainProductsPass(), createSimplifyPass(), createContractPass());
+  }
 
   Status differentiate() {
     if (differentiable_.empty())
@@ -91,8 +93,10 @@ public:
     SizeFacts *facts = &schedule_.facts;
     RowLimits limits{backend_.widestRow(request_.target),
                      backend_.widestStridedRow(request_.target)};
+    fixSizesOfChains(function(), *facts);
     return runOnFunctions(createSpecializeSizesPass(facts->fixed()), createRefineAxesPass(facts),
                           createSeparatePartsPass(), createRefineAxesPass(facts),
+                          createFormChainsPass(),
                           createPlanProductsPass(facts, backend_.prologueCosts(request_.target)),
                           createPlanReductionsPass(facts, limits), createHoistPass(facts),
                           createNarrowMasksPass(facts));

@@ -40,6 +40,7 @@ public:
         .Case([&](ConstantOp op) { return constant(op.getValueAttr().getValueAsDouble()); })
         .Case([&](AbsOp) { return same<math::AbsFOp>(); })
         .Case([&](ExpOp) { return same<math::ExpOp>(); })
+        .Case([&](WeightOp) { return make<math::ExpOp>(same<arith::SubFOp>()); })
         .Case([&](LogOp) { return same<math::LogOp>(); })
         .Case([&](SqrtOp) { return same<math::SqrtOp>(); })
         .Case([&](RsqrtOp) { return same<math::RsqrtOp>(); })

@@ -54,6 +54,8 @@ LinearForm Elements::positionIn(const Memory &memory, const Index &index) {
 }
 
 Value Elements::emit(Value value, const Index &index) {
+  if (Value element = defined_.lookup(value))
+    return element;
   std::pair key(value, index);
   if (auto known = elements_.find(key); known != elements_.end())
     return known->second;
@@ -73,6 +75,10 @@ Value Elements::compute(Operation *op, const Index &index) {
     return weightedSum(sum);
   if (auto mask = dyn_cast<RandomMaskOp>(op))
     return randomMask(mask, index);
+  if (auto triangle = dyn_cast<TriangleOp>(op)) {
+    Value room = integer(index[0].position + triangle.getDiagonal() - index[1].position);
+    return arith::CmpIOp::create(builder_, location, arith::CmpIPredicate::sge, room, integer(0));
+  }
   auto operand = [&](unsigned position) {
     return emit(op->getOperand(position), indexOfOperand(op->getOpOperand(position), index));
   };

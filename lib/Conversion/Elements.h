@@ -32,6 +32,8 @@ public:
       : builder_(builder), region_(region), memory_(memory) {}
 
   mlir::Value emit(mlir::Value value, const Index &index);
+  /// Gives `value` this element, at whatever index it is asked for.
+  void define(mlir::Value value, mlir::Value element) { defined_[value] = element; }
   /// The element of a value that has `nf.loops`.
   mlir::Value member(mlir::Value value) { return emit(value, indexAlong(loopsOfResult(value))); }
   void store(mlir::Value member, const Memory &memory);
@@ -56,6 +58,7 @@ private:
   FusedRegion region_;
   const MemoryMap &memory_;
   std::map<std::pair<mlir::Value, Index>, mlir::Value, ElementOrder> elements_;
+  llvm::DenseMap<mlir::Value, mlir::Value> defined_;
   std::map<Bound, mlir::Value> conditions_;
 };
 

@@ -1,5 +1,6 @@
 // Gives every tensor between regions its memory, and every launch its name.
 #include "Bits.h"
+#include "ChainEmitter.h"
 #include "ProductEmitter.h"
 
 #include "normfuse/Conversion/Passes.h"
@@ -42,6 +43,8 @@ public:
         emitNest(region, launchFor(region), memory_);
       else if (auto product = dyn_cast<FusedMatmulOp>(op))
         emitProduct(product, launchFor(product), memory_);
+      else if (auto chain = dyn_cast<FusedChainOp>(op))
+        emitChain(chain, launchFor(chain), memory_);
       else if (!isa<ReshapeOp>(op) || failed(view(op.getOperand(0), op.getResult(0))))
         return op.emitOpError("is outside every region; run nf-fuse first");
     }

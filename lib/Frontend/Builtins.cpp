@@ -84,11 +84,10 @@ std::vector<Builtin> allBuiltins() {
        {"x", "running_mean", "running_var", "seen", "gamma", "beta", "window", {"frozen", false}},
        notYet,
        /*updatesState=*/true},
-      {"attention", {"q", "k", "v", {"mask", none}, {"causal", false}, {"scale", none}}, notYet},
       {"cross_entropy", {"logits", "labels"}, notYet},
   };
-  for (auto kind :
-       {elementwiseBuiltins, normBuiltins, randomBuiltins, reductionBuiltins, shapeBuiltins})
+  for (auto kind : {attentionBuiltins, elementwiseBuiltins, normBuiltins, randomBuiltins,
+                    reductionBuiltins, shapeBuiltins})
     llvm::append_range(all, kind());
   return all;
 }

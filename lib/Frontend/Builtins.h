@@ -33,6 +33,7 @@ const Builtin *findBuiltin(llvm::StringRef name);
 std::vector<llvm::StringRef> builtinNames();
 bool isElementTypeName(llvm::StringRef name);
 
+std::vector<Builtin> attentionBuiltins();
 std::vector<Builtin> elementwiseBuiltins();
 std::vector<Builtin> normBuiltins();
 std::vector<Builtin> randomBuiltins();

@@ -17,22 +17,22 @@ Result<Tensor> operandOf(Emitter &emitter, const Argument &argument) {
   return emitter.floats(argument);
 }
 
-/// A cast on one operand decides for both. With a cast on each, neither is rounded again.
-std::array<DType, 2> roundingsOf(const Emitter &emitter, const Tensor &lhs, const Tensor &rhs) {
-  const auto rounding = [&](const Tensor &own, const Tensor &other) {
-    return own.isCast ? *own.dtype : other.isCast ? *other.dtype : emitter.storageType;
-  };
-  return {rounding(lhs, rhs), rounding(rhs, lhs)};
+/// A cast on one operand decides for those with none, and a cast is never rounded again.
+DType roundingOf(const Emitter &emitter, const Tensor &own, ArrayRef<Tensor> all) {
+  if (own.isCast)
+    return *own.dtype;
+  const Tensor *cast = llvm::find_if(all, std::mem_fn(&Tensor::isCast));
+  return cast == all.end() ? emitter.storageType : *cast->dtype;
 }
 
-/// The narrowest type that hardware multiplies and that holds both. Each 16-bit float holds every
+/// The narrowest type that hardware multiplies and that holds all. Each 16-bit float holds every
 /// 8-bit number; gradients are multiplied in this type too, so it is no narrower than the storage.
-DType multipliedType(const Emitter &emitter, std::array<DType, 2> types) {
+DType multipliedType(const Emitter &emitter, llvm::SmallVector<DType> types) {
   if (emitter.computeType == DType::F64)
     return DType::F64;
   for (DType &type : types)
     type = isQuantised(type) ? emitter.storageType : type;
-  return types[0] == types[1] ? types[0] : DType::F32;
+  return llvm::all_equal(types) ? types[0] : DType::F32;
 }
 
 const char *adviceOn(const Tensor &rhs, const Size &depth) {
@@ -64,6 +64,18 @@ Shape endingIn(const Tensor &tensor, ArrayRef<Size> last) {
 
 } // namespace
 
+void roundForProduct(Emitter &emitter, Position position, llvm::MutableArrayRef<Tensor> operands) {
+  llvm::SmallVector<DType> roundings;
+  for (const Tensor &operand : operands)
+    roundings.push_back(roundingOf(emitter, operand, operands));
+  const DType type = multipliedType(emitter, roundings);
+  for (auto [operand, rounding] : llvm::zip_equal(operands, roundings)) {
+    if (!operand.isCast && rounding != type)
+      operand.value = emitter.round(position, operand.value, rounding);
+    operand = Tensor{emitter.convert(position, operand.value, type)};
+  }
+}
+
 Result<Value> matrixProduct(Emitter &emitter, Position position, const Argument &left,
                             const Argument &right) {
   NF_ASSIGN(lhs, operandOf(emitter, left));
@@ -72,14 +84,8 @@ Result<Value> matrixProduct(Emitter &emitter, Position position, const Argument 
   const Size rows = lhs.rank() > 1 ? lhs.shape().end()[-2] : 1;
   const Size columns = rhs.rank() > 1 ? rhs.shape().back() : 1;
 
-  const std::array<DType, 2> roundings = roundingsOf(emitter, lhs, rhs);
-  const DType type = multipliedType(emitter, roundings);
   std::array operands{lhs, rhs};
-  for (auto [operand, rounding] : llvm::zip_equal(operands, roundings)) {
-    if (!operand.isCast && rounding != type)
-      operand.value = emitter.round(position, operand.value, rounding);
-    operand = Tensor{emitter.convert(position, operand.value, type)};
-  }
+  roundForProduct(emitter, position, operands);
   operands[0] = emitter.reshape(position, operands[0], endingIn(lhs, {rows, depth, 1}));
   operands[1] = emitter.reshape(position, operands[1], endingIn(rhs, {1, depth, columns}));
   if (Status fit = broadcast(emitter, position, operands); !fit.ok())

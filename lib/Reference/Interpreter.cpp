@@ -1,5 +1,6 @@
 // Named operators are defined here by their formulas, and share no code with nf-decompose.
 #include "Arrays.h"
+#include "Attention.h"
 #include "Random.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -178,6 +179,8 @@ private:
         .Case([&](SizeOp op) { return size(op); })
         .Case([&](IntegerOp op) { return weightedSum(op); })
         .Case([&](RandomMaskOp op) { return randomMask(shape, op.getP(), op.getSeed()); })
+        .Case([&](TriangleOp op) { return triangle(op, shape); })
+        .Case([&](AttentionOp op) { return attention(op); })
         .Case([&](DropoutOp op) { return dropout(op); })
         .Case([&](ReduceOp op) { return reduced(op); })
         .Case([&](DotOp op) {
@@ -290,6 +293,18 @@ private:
     const double p = at(op.getP()).values.front();
     const double scale = p == 1 ? 0 : p >= 0 && p < 1 ? 1 / (1 - p) : std::nan("");
     return x * (randomMask(x.shape, op.getP(), op.getSeed()) * scalar(scale));
+  }
+
+  Result<Array> triangle(TriangleOp op, Integers shape) const {
+    NF_ASSIGN(diagonal, evaluate(op.getDiagonal()));
+    return reference::triangle(shape[0], shape[1], diagonal.front());
+  }
+
+  Array attention(AttentionOp op) const {
+    const Array *mask = op.getMask() ? &at(op.getMask()) : nullptr;
+    return reference::attention(operand(op.getQ()), operand(op.getK()), operand(op.getV()),
+                                {at(op.getScale()).values.front(), mask,
+                                 mask && typeOf(op.getMask()).isMask(), op.getCausal()});
   }
 
   static Result<Array> inBounds(mlir::Operation *op, std::optional<Array> result) {

@@ -29,6 +29,7 @@ int main(int argc, char **argv) {
   registerCanonicalizerPass();
   registerCSEPass();
   registerPass(nf::createDecomposePass);
+  registerPass(nf::createChainProductsPass);
   registerPass(nf::createSimplifyPass);
   registerPass(nf::createContractPass);
   registerPass([] { return nf::createDifferentiatePass(); });
@@ -40,6 +41,7 @@ int main(int argc, char **argv) {
   registerPass([] { return nf::createSpecializeSizesPass(); });
   registerPass([] { return nf::createRefineAxesPass(); });
   registerPass(nf::createSeparatePartsPass);
+  registerPass(nf::createFormChainsPass);
   registerPass([] { return nf::createPlanProductsPass(); });
   registerPass([] { return nf::createPlanReductionsPass(); });
   registerPass([] { return nf::createHoistPass(); });

@@ -11,8 +11,10 @@ nf_add_library(NFDialect MLIR
 nf_add_library(NFTransforms MLIR
   SOURCES
     Transforms/AxisOrder.cpp
+    Transforms/ChainProducts.cpp
     Transforms/Contract.cpp
     Transforms/Decompose.cpp
+    Transforms/FormChains.cpp
     Transforms/Formula.cpp
     Transforms/Fusion/Fuse.cpp
     Transforms/Fusion/Groups.cpp
@@ -26,6 +28,7 @@ nf_add_library(NFTransforms MLIR
     Transforms/Hoist.cpp
     Transforms/Indexing.cpp
     Transforms/NarrowMasks.cpp
+    Transforms/Operands.cpp
     Transforms/PlanProducts.cpp
     Transforms/PlanReductions.cpp
     Transforms/RefineAxes.cpp

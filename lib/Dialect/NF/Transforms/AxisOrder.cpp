@@ -37,6 +37,12 @@ AxisOrder::AxisOrder(func::FuncOp function) {
                           weightOf(moving.size(), port.role == Port::Role::Parameter)};
   }
   for (Operation &op : function.front()) {
+    if (isa<DotOp, FusedChainOp>(op)) {
+      for (Value result : op.getResults())
+        entries_[result] = {longAxes(shapeOf(result)),
+                            weightOf(rankOf(result), /*isParameter=*/false)};
+      continue;
+    }
     if (op.getNumResults() != 1 || !isa<TensorType>(op.getResult(0).getType()))
       continue;
     Entry entry = derive(&op);
@@ -50,9 +56,6 @@ Axes AxisOrder::of(Value value) const {
 }
 
 AxisOrder::Entry AxisOrder::derive(Operation *op) const {
-  if (isa<DotOp>(op))
-    return {longAxes(shapeOf(op->getResult(0))),
-            weightOf(rankOf(op->getResult(0)), /*isParameter=*/false)};
   Entry leader;
   for (Value operand : op->getOperands())
     if (Entry entry = entries_.lookup(operand); entry.weight > leader.weight)

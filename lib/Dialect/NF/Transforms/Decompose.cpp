@@ -160,6 +160,59 @@ Expr define(DropoutOp op, const Expr &x) {
   return x * where(x.make<RandomMaskOp>(mask, op.getP(), op.getSeed()), kept, dropped);
 }
 
+/// As the front end writes `lhs @ rhs`.
+Expr matrixProduct(const Expr &lhs, const Expr &rhs, Type element) {
+  Shape left(lhs.shape()), right(rhs.shape());
+  left.push_back(1);
+  right.insert(right.end() - 2, 1);
+  int64_t depth = std::ssize(left) - 2;
+  Expr sum = lhs.make<DotOp>(lhs.reshape(left).value(), rhs.reshape(right).value(), ArrayRef(depth),
+                             element);
+  Shape shape(sum.shape());
+  shape.erase(shape.begin() + depth);
+  return sum.reshape(shape);
+}
+
+/// A softmax over the last axis, whose row is zeros if it is all minus infinity.
+Expr softmaxOfVisible(const Expr &x) {
+  int64_t last = std::ssize(x.shape()) - 1;
+  Expr largest = x.reduce(ReduceKind::Max, last).apply<StopGradientOp>();
+  Expr shift = where(largest.compare(Predicate::EQ, -INFINITY), x.constant(0), largest);
+  Expr weights = (x - shift).apply<ExpOp>(), total = weights.sum(last);
+  return weights / where(total.compare(Predicate::EQ, 0), x.constant(1), total);
+}
+
+Expr define(AttentionOp op, const Expr &q) {
+  Size heads = q.shape()[1], shared = shapeOf(op.getK())[1];
+  // The heads that share a key get an axis of their own, along which k and v broadcast.
+  auto grouped = [&](Value value, bool isShared) {
+    Shape shape(shapeOf(value));
+    if (heads != shared && !shape.empty()) {
+      bool isCut = !isShared && shape[1] != 1;
+      shape.insert(shape.begin() + 2, isCut ? floorDiv(heads, shared) : 1);
+      shape[1] = isCut ? shared : shape[1];
+    }
+    return q.with(value).reshape(shape);
+  };
+  Type element = op.getType().getElementType();
+  Expr scores = matrixProduct(grouped(q, false), grouped(op.getK(), true).transposed(), element) *
+                q.with(op.getScale());
+  Expr hidden = scores.constant(-INFINITY);
+  if (op.getMask()) {
+    Expr mask = grouped(op.getMask(), false);
+    scores = typeOf(mask).isMask() ? where(mask, scores, hidden) : scores + mask;
+  }
+  if (op.getCausal()) {
+    ArrayRef<Size> sides = scores.shape().take_back(2);
+    Shape shape(scores.shape().size() - 2, 1);
+    llvm::append_range(shape, sides);
+    Type type = TensorType::get(sides, IntegerType::get(op.getContext(), 1));
+    scores = where(q.make<TriangleOp>(type, sides[1] - sides[0]).reshape(shape), scores, hidden);
+  }
+  Expr weights = softmaxOfVisible(scores).convert(typeOf(q).getElementType());
+  return matrixProduct(weights, grouped(op.getV(), true), element).reshape(shapeOf(op));
+}
+
 Expr define(ConcatOp op, const Expr &first) {
   Expr whole = first.constant(0).broadcast(shapeOf(op));
   Shape starts(whole.shape().size());
@@ -181,7 +234,7 @@ struct DecomposePass : FormulaPass<DecomposePass> {
       auto input = [&] { return Expr(rewriter, unnamed(op->getLoc()), op->getOperand(0)); };
       TypeSwitch<Operation *>(op)
           .Case<RmsNormOp, LayerNormOp, MeanOp, VarOp, SoftmaxOp, LogSoftmaxOp, ReluOp, LeakyReluOp,
-                SiluOp, GeluOp, GeluTanhOp, ClipOp, DropoutOp, ConcatOp>(
+                SiluOp, GeluOp, GeluTanhOp, ClipOp, DropoutOp, AttentionOp, ConcatOp>(
               [&](auto named) { replaceKeepingName(rewriter, op, define(named, input())); })
           .Case<GroupNormOp, BatchNormOp>([&](auto named) {
             auto [y, second, third] = define(named, input());

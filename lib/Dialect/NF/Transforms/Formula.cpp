@@ -34,6 +34,17 @@ Expr Expr::reshape(ArrayRef<Size> shape) const {
   return make<ReshapeOp>(typeOf(value_).withShape(shape), value_);
 }
 
+Expr Expr::transpose(ArrayRef<int64_t> axes) const {
+  Shape moved(llvm::map_range(axes, [&](int64_t axis) { return shape()[axis]; }));
+  return make<TransposeOp>(typeOf(value_).withShape(moved), value_, axes);
+}
+
+Expr Expr::transposed() const {
+  auto axes = llvm::to_vector(llvm::seq(std::ssize(shape())));
+  std::swap(axes.back(), axes.end()[-2]);
+  return transpose(axes);
+}
+
 Expr Expr::slice(ArrayRef<Size> shape, ArrayRef<Size> starts, ArrayRef<int64_t> steps) const {
   return make<SliceOp>(typeOf(value_).withShape(shape), value_, starts, steps);
 }
@@ -58,7 +69,21 @@ void replaceKeepingName(RewriterBase &rewriter, Operation *op, const Expr &value
 bool isPrimitive(Operation *op) {
   return !op->hasTrait<trait::Composite>() &&
          (op->hasTrait<trait::Elementwise>() || op->hasTrait<trait::View>() ||
-          isa<ConstantOp, SizeOp, IntegerOp, RandomMaskOp, ReduceOp, DotOp, InsertOp>(op));
+          isa<ConstantOp, SizeOp, IntegerOp, RandomMaskOp, TriangleOp, ReduceOp, DotOp, InsertOp,
+              FusedChainOp>(op));
+}
+
+DenseSet<Value> tileValues(func::FuncOp function) {
+  DenseSet<Value> values;
+  for (Operation &op : function.front()) {
+    auto isTile = [&](Value operand) { return values.contains(operand); };
+    if (auto dot = dyn_cast<DotOp>(op);
+        dot ? dot.getTile() == Tile::Result
+            : (op.hasTrait<trait::Elementwise>() || isa<TieOp>(op)) &&
+                  llvm::any_of(op.getOperands(), isTile))
+      values.insert(op.getResult(0));
+  }
+  return values;
 }
 
 Size countAlong(ArrayRef<Size> shape, ArrayRef<int64_t> axes) {
@@ -79,7 +104,7 @@ DenseMap<Value, size_t> ranksAhead(func::FuncOp function, bool crossesReductions
     for (Value result : op.getResults()) {
       size_t rank = std::max(ranks.lookup(result), rankOf(result));
       ranks[result] = rank;
-      if (!isa<DotOp>(op) && (crossesReductions || !isa<ReduceOp>(op)))
+      if (!isa<DotOp, FusedChainOp>(op) && (crossesReductions || !isa<ReduceOp>(op)))
         for (Value operand : op.getOperands())
           ranks[operand] = std::max(ranks.lookup(operand), rank);
     }
@@ -123,6 +148,8 @@ DenseSet<Value> valuesAfterProducts(func::FuncOp function) {
       return afterReductions.contains(operand) || (isa<ReduceOp>(op) && values.contains(operand));
     };
     bool isMap = op.hasTrait<trait::Elementwise>() || op.hasTrait<trait::View>();
+    if (isChained(&op) || isa<FusedChainOp>(op))
+      continue;
     if (!isa<DotOp>(op) && llvm::any_of(op.getOperands(), waits))
       afterReductions.insert_range(op.getResults());
     else if (isa<DotOp>(op) || (isMap && llvm::any_of(op.getOperands(), follows)))

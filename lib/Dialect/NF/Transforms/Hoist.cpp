@@ -39,7 +39,7 @@ public:
       auto reduction = dyn_cast<ReduceOp>(op);
       auto isPartial = [&](Value operand) { return fromPartials_.contains(operand); };
       if (reduction ? reduction.getForm() != ReduceForm::Row
-                    : !isa<DotOp>(op) && llvm::any_of(op->getOperands(), isPartial))
+                    : !isa<DotOp, FusedChainOp>(op) && llvm::any_of(op->getOperands(), isPartial))
         fromPartials_.insert(result);
     }
   }

@@ -14,8 +14,9 @@ struct NarrowMasksPass : PrimitivePass<NarrowMasksPass> {
   explicit NarrowMasksPass(SizeFacts *facts) : PrimitivePass(facts) {}
 
   void rewrite(func::FuncOp function) {
-    for (RandomMaskOp op : function.getOps<RandomMaskOp>())
+    function.walk([&](RandomMaskOp op) {
       op.setNarrow(facts().isAtMost(product(shapeOf(op)), int64_t{1} << 32));
+    });
   }
 };
 

@@ -1,5 +1,7 @@
 // Decides which operands of products are stored first, and which are computed in a prologue. A
 // prologue saves a launch, a write and a read, but it runs again for each tile that needs it.
+#include "Operands.h"
+
 #include "normfuse/Dialect/NF/Transforms/FormulaPass.h"
 #include "normfuse/Dialect/NF/Transforms/Indexing.h"
 #include "normfuse/Dialect/NF/Transforms/Passes.h"
@@ -27,47 +29,6 @@ void lowerIfDegenerate(RewriterBase &rewriter, DotOp dot) {
                      (lhs * lhs.with(dot.getRhs()).convert(element)).sum(dot.getAxes()));
 }
 
-bool isWholeView(Operation *op) { return isa_and_present<ReshapeOp, TransposeOp, BroadcastOp>(op); }
-
-Value behindWholeViews(Value value) {
-  while (isWholeView(value.getDefiningOp()))
-    value = value.getDefiningOp()->getOperand(0);
-  return value;
-}
-
-/// Rounds an operand ahead of its views, so that all products of one value share the rounded one.
-/// What was read from memory in the operand's type needs no rounding.
-void roundBeforeViews(OpOperand &operand) {
-  auto rounding = behindWholeViews(operand.get()).getDefiningOp<ConvertOp>();
-  if (!rounding)
-    return;
-  Type narrow = rounding.getType().getElementType();
-  SmallVector<Operation *> views;
-  Value source = rounding.getInput();
-  for (Operation *op; (op = source.getDefiningOp()) && op->hasTrait<trait::View>();) {
-    views.push_back(op);
-    source = op->getOperand(0);
-  }
-  auto widening = source.getDefiningOp<ConvertOp>();
-  if (widening && widening.getInput().getType().getElementType() == narrow &&
-      narrow.getIntOrFloatBitWidth() < typeOf(source).getElementType().getIntOrFloatBitWidth()) {
-    source = widening.getInput();
-  } else {
-    source = behindWholeViews(rounding.getInput());
-    views.erase(llvm::find_if_not(views, isWholeView), views.end());
-  }
-
-  OpBuilder builder(rounding);
-  Value value = Expr(builder, rounding.getLoc(), source).convert(narrow);
-  for (Operation *view : llvm::reverse(views)) {
-    Operation *copy = builder.clone(*view);
-    copy->setOperand(0, value);
-    value = copy->getResult(0);
-    value.setType(typeOf(value).withElementType(narrow));
-  }
-  rounding.replaceAllUsesWith(value);
-}
-
 Value hoist(Value value, function_ref<bool(Operation *)> isRedirected) {
   OpBuilder builder(value.getContext());
   builder.setInsertionPointAfterValue(value);
@@ -81,7 +42,7 @@ Value hoist(Value value, function_ref<bool(Operation *)> isRedirected) {
 bool isInMemory(Value value) {
   Operation *op = value.getDefiningOp();
   auto reshape = dyn_cast_if_present<ReshapeOp>(op);
-  return !op || isa<HoistOp, DotOp>(op) || (reshape && !isLinear(reshape));
+  return !op || isa<HoistOp, DotOp, FusedChainOp>(op) || (reshape && !isLinear(reshape));
 }
 
 /// What an operand is computed from, back to memory.
@@ -117,8 +78,8 @@ struct Prologue {
   static int64_t costOf(Operation *op) {
     if (op->hasTrait<trait::View>() || isa<ConvertOp, StopGradientOp, ConstantOp, SizeOp>(op))
       return 0;
-    bool isFunction = isa<ExpOp, LogOp, TanhOp, SigmoidOp, ErfOp, SinOp, CosOp, PowOp, SqrtOp,
-                          RsqrtOp, DivOp, RandomMaskOp>(op);
+    bool isFunction = isa<ExpOp, WeightOp, LogOp, TanhOp, SigmoidOp, ErfOp, SinOp, CosOp, PowOp,
+                          SqrtOp, RsqrtOp, DivOp, RandomMaskOp>(op);
     return isFunction ? kFunctionCost : 1;
   }
 };
@@ -131,6 +92,7 @@ public:
         ahead_(ranksAhead(function, /*crossesReductions=*/false)) {}
 
   void run() {
+    storeInputsOfChains();
     llvm::MapVector<Value, Uses> operands;
     for (DotOp dot : function_.getOps<DotOp>())
       for (OpOperand &operand : dot->getOpOperands())
@@ -153,6 +115,14 @@ public:
 
 private:
   using Uses = SmallVector<OpOperand *, 2>;
+
+  /// A chain reads each of them many times.
+  void storeInputsOfChains() {
+    for (FusedChainOp chain : function_.getOps<FusedChainOp>())
+      for (OpOperand &input : chain->getOpOperands())
+        if (!isInMemory(input.get()))
+          hoist(input.get(), [](Operation *) { return true; });
+  }
 
   /// A residual stream is stored by each epilogue that adds to it, or every later norm would add up
   /// all its terms again.
@@ -206,7 +176,7 @@ private:
       for (Operation *user : reached[i]->getUsers()) {
         if (prologue.ops.contains(user) || (isWholeView(user) && isViewOf(user, operand)))
           reached.insert(user);
-        else if (!isa<DotOp, func::ReturnOp>(user) &&
+        else if (!isa<DotOp, FusedChainOp, func::ReturnOp>(user) &&
                  (isa<ReduceOp>(user) || ahead_.lookup(user->getResult(0)) >= rankOf(operand)))
           return false;
       }
@@ -270,11 +240,9 @@ struct PlanProductsPass : PrimitivePass<PlanProductsPass> {
   PlanProductsPass(SizeFacts *facts, PrologueCosts costs) : PrimitivePass(facts), costs(costs) {}
 
   void rewrite(func::FuncOp function) {
-    if (function.getOps<DotOp>().empty())
+    if (llvm::none_of(function.front(), llvm::IsaPred<DotOp, FusedChainOp>))
       return;
-    for (DotOp dot : function.getOps<DotOp>())
-      for (OpOperand &operand : dot->getOpOperands())
-        roundBeforeViews(operand);
+    roundOperandsBeforeViews(function);
     IRRewriter rewriter(&getContext());
     for (DotOp dot : llvm::to_vector(function.getOps<DotOp>()))
       lowerIfDegenerate(rewriter, dot);

@@ -58,6 +58,10 @@ public:
       if (auto dot = dyn_cast<DotOp>(op))
         for (int64_t axis : dot.getAxes())
           classes_.join(idOf(dot.getLhs(), axis), idOf(dot.getRhs(), axis));
+      if (isChained(&op) || isa<TriangleOp>(op))
+        for (Value value : llvm::concat<Value>(op.getOperands(), op.getResults()))
+          for (size_t axis = 0; axis < shapeOf(value).size(); ++axis)
+            uncuttable_.insert(idOf(value, axis));
     }
     for (unsigned axis : std::exchange(uncuttable_, {}))
       uncuttable_.insert(classes_.findLeader(axis));
@@ -173,7 +177,7 @@ private:
   DenseMap<Value, unsigned> first_;
   unsigned count_ = 0;
   llvm::IntEqClasses classes_;
-  /// The axes that a slice or an insertion takes part of.
+  /// The axes that a slice or an insertion takes part of, and those of chains.
   DenseSet<unsigned> uncuttable_;
   DenseMap<unsigned, Shape> factors_;
 };

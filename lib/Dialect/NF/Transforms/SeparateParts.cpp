@@ -96,7 +96,7 @@ std::optional<Family> asFamily(ArrayRef<Axis> members) {
     Operation *op = value.getDefiningOp();
     auto slice = dyn_cast_if_present<SliceOp>(op);
     if (!family.axes.try_emplace(value, axis).second || (slice && slice.getSteps()[axis] != 1) ||
-        shapeOf(value)[axis] == 0)
+        shapeOf(value)[axis] == 0 || isa_and_present<WeightOp>(op))
       return std::nullopt;
     lengths.push_back(shapeOf(value)[axis]);
     if (std::optional<Size> start = op ? cutAlong(op, axis) : std::nullopt)
@@ -117,6 +117,8 @@ std::optional<Family> findFamily(func::FuncOp function) {
   SmallVector<Axis> cuts;
   for (Operation &op : function.front().without_terminator()) {
     Value result = op.getResult(0);
+    if (isChained(&op))
+      continue;
     if (auto dot = dyn_cast<DotOp>(op))
       for (int64_t axis : dot.getAxes())
         classes.unionSets({dot.getLhs(), axis}, {dot.getRhs(), axis});
@@ -198,8 +200,10 @@ private:
   /// An op whose result is not of the family stays, and reads what is now in parts.
   void rebuild(Operation *op) {
     // Its elements depend on their place in the whole, so it is sliced as an argument is.
-    if (isa<RandomMaskOp>(op))
+    if (isa<RandomMaskOp, TriangleOp>(op))
       return;
+    if (isChained(op))
+      return readWhole(op);
     Value result = op->getResult(0);
     auto isCarried = [&](OpOperand &operand) {
       return axisBehind(operand, family_.axes.at(result)).has_value();
@@ -218,6 +222,10 @@ private:
       return dot.replaceAllUsesWith(summed(dot));
     if (isa<ReshapeOp>(op) && parts_.contains(op->getOperand(0)))
       reshapedFrom_[result] = op->getOperand(0);
+    readWhole(op);
+  }
+
+  void readWhole(Operation *op) {
     for (OpOperand &operand : op->getOpOperands())
       operand.set(whole(operand.get()));
   }

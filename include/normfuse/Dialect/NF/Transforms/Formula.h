@@ -37,6 +37,9 @@ public:
   Expr convert(mlir::Type elementType) const;
   Expr broadcast(llvm::ArrayRef<Size> shape) const;
   Expr reshape(llvm::ArrayRef<Size> shape) const;
+  Expr transpose(llvm::ArrayRef<int64_t> axes) const;
+  /// With its last two axes swapped.
+  Expr transposed() const;
   Expr slice(llvm::ArrayRef<Size> shape, llvm::ArrayRef<Size> starts,
              llvm::ArrayRef<int64_t> steps) const;
   Expr reduce(ReduceKind kind, llvm::ArrayRef<int64_t> axes) const;
@@ -72,6 +75,13 @@ mlir::Location unnamed(mlir::Location location);
 void replaceKeepingName(mlir::RewriterBase &rewriter, mlir::Operation *op, const Expr &value);
 
 bool isPrimitive(mlir::Operation *op);
+/// Whether it is a product that nf-chain-products has marked.
+inline bool isChained(mlir::Operation *op) {
+  auto dot = llvm::dyn_cast_if_present<DotOp>(op);
+  return dot && dot.getTile();
+}
+/// The scores of chains, and what maps compute from them.
+llvm::DenseSet<mlir::Value> tileValues(mlir::func::FuncOp function);
 
 /// How many elements lie along `axes`.
 Size countAlong(llvm::ArrayRef<Size> shape, llvm::ArrayRef<int64_t> axes);

@@ -7,6 +7,7 @@
 #include <memory>
 
 namespace mlir {
+class Operation;
 class Pass;
 } // namespace mlir
 
@@ -14,6 +15,8 @@ namespace nf {
 
 /// `nf-decompose`: writes named operators out in primitives.
 std::unique_ptr<mlir::Pass> createDecomposePass();
+/// `nf-chain-products`: lets a softmax between two products run tile by tile, in both directions.
+std::unique_ptr<mlir::Pass> createChainProductsPass();
 /// `nf-simplify`: rewrites that move a result by a rounding at most.
 std::unique_ptr<mlir::Pass> createSimplifyPass();
 /// `nf-contract`: joins a product and its only use, a sum, into an FMA.
@@ -36,6 +39,10 @@ struct RowLimits {
 std::unique_ptr<mlir::Pass> createRefineAxesPass(SizeFacts *facts = nullptr);
 /// `nf-separate-parts`: handles the equal parts of a sliced axis side by side.
 std::unique_ptr<mlir::Pass> createSeparatePartsPass();
+/// Compiles in the sizes that a chain needs to know: its widths, and a single row of queries.
+void fixSizesOfChains(mlir::Operation *function, SizeFacts &facts);
+/// `nf-form-chains`: gathers chained products into nf.fused_chain regions.
+std::unique_ptr<mlir::Pass> createFormChainsPass();
 /// `nf-plan-products`: chooses which operands of products are stored first.
 std::unique_ptr<mlir::Pass> createPlanProductsPass(SizeFacts *facts = nullptr,
                                                    PrologueCosts costs = {});

@@ -154,7 +154,8 @@ private:
     for (const Miss &miss : misses_) {
       std::pair groups(groupOf_[miss.producer], groupOf_[miss.reader]);
       // nf-plan-products has said why it stores an operand.
-      if (miss.reader->dot() && isa<HoistOp, DotOp>(miss.producer->op))
+      if ((miss.reader->dot() && isa<HoistOp, DotOp>(miss.producer->op)) || miss.reader->chain() ||
+          miss.producer->chain())
         continue;
       if (groups.first != groups.second && reported.insert(groups).second)
         emitRemark(miss.producer->op->getLoc(), "not fused with its use, because ")

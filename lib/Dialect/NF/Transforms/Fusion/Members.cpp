@@ -49,6 +49,10 @@ Members::Members(func::FuncOp function) {
   for (Operation &op : function.front().without_terminator()) {
     if (op.getNumOperands() == 0 || isViewOfMemory(&op))
       continue;
+    if (auto chain = dyn_cast<FusedChainOp>(op)) {
+      addChain(chain);
+      continue;
+    }
     Member member{&op, members_.size(),
                   order.of(isa<ReduceOp>(op) ? op.getOperand(0) : op.getResult(0)),
                   stored.contains(&op)};
@@ -78,8 +82,20 @@ Members::Members(func::FuncOp function) {
 
 Member &Members::add(Member member) {
   Member &added = members_.emplace_back(std::move(member));
-  byValue_[added.value()] = &added;
+  for (Value result : added.op->getResults())
+    byValue_[result] = &added;
   return added;
+}
+
+void Members::addChain(FusedChainOp chain) {
+  Member member{chain, members_.size()};
+  for (Value input : chain.getInputs()) {
+    Operation *op = input.getDefiningOp();
+    member.reads.push_back(
+        {.source = input,
+         .producer = byValue_.lookup(op && isViewOfMemory(op) ? op->getOperand(0) : input)});
+  }
+  add(std::move(member));
 }
 
 size_t Members::trace(Member &member) const {

@@ -25,8 +25,8 @@ struct Read {
   unsigned operand = 0;
 };
 
-/// A reduction, a product, a value that must be stored, or one that is hoisted or costly to
-/// recompute.
+/// A reduction, a product, a chain, a value that must be stored, or one that is hoisted or costly
+/// to recompute.
 struct Member {
   mlir::Operation *op;
   size_t position; ///< Producers come first.
@@ -41,6 +41,7 @@ struct Member {
 
   mlir::Value value() const { return op->getResult(0); }
   ReduceOp reduction() const { return llvm::dyn_cast<ReduceOp>(op); }
+  FusedChainOp chain() const { return llvm::dyn_cast<FusedChainOp>(op); }
   DotOp dot() const { return llvm::dyn_cast<DotOp>(op); }
   /// The shape that it loops over: for a reduction, that of the input.
   Shape domain() const {
@@ -64,6 +65,7 @@ public:
 
 private:
   Member &add(Member member);
+  void addChain(FusedChainOp chain);
   /// Follows the operands of `member` back to memory. Returns the cost of what lies between.
   size_t trace(Member &member) const;
   size_t trace(Member &member, llvm::MutableArrayRef<mlir::OpOperand> operands) const;

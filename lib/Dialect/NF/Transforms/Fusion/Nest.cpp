@@ -210,6 +210,11 @@ StringRef whyNotAtHand(const Placement &placement, const Member &reader, const R
 }
 
 std::variant<Nest, StringRef> planNest(ArrayRef<Member *> members, SizeFacts &facts) {
+  if (llvm::any_of(members, std::mem_fn(&Member::chain))) {
+    if (members.size() > 1)
+      return "a chain of products is a kernel of its own";
+    return Nest{.isChain = true};
+  }
   if (llvm::any_of(members, std::mem_fn(&Member::dot)))
     return planProduct(members, facts);
   if (isTooLarge(members, kLimits))

@@ -30,9 +30,10 @@ struct Nest {
   /// The reductions that are left as partial results.
   llvm::SetVector<Member *> unfinished;
   std::optional<ProductPlan> product;
+  bool isChain = false;
 
   const Shape &space() const { return placement.space(); }
-  bool isMap() const { return columns.empty() && !product; }
+  bool isMap() const { return columns.empty() && !product && !isChain; }
 };
 
 inline constexpr llvm::StringLiteral kUnfinished =

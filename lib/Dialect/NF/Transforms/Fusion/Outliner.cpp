@@ -97,6 +97,12 @@ void Outliner::fill(Region &region, const Contents &contents, const Placement &p
 
 void Outliner::outline(const Group &group) {
   const Nest &nest = group.nest;
+  if (nest.isChain) {
+    FusedChainOp chain = group.members.front()->chain();
+    for (Value input : chain.getInputs())
+      inMemory(input);
+    return cast<FusedChainOp>(builder_.clone(*chain, outside_)).setLaunch(group.launch);
+  }
   if (nest.product)
     return outlineProduct(group, *nest.product);
   Contents contents;

@@ -11,7 +11,7 @@ class Outliner {
 public:
   Outliner(mlir::func::FuncOp function, llvm::ArrayRef<Group> groups);
 
-  /// Adds an nf.fused or an nf.fused_matmul at the function's end.
+  /// Adds an nf.fused, an nf.fused_matmul or an nf.fused_chain at the function's end.
   void outline(const Group &group);
   /// What stands for an argument, a stored value or a view of either, after the regions so far.
   mlir::Value inMemory(mlir::Value value);

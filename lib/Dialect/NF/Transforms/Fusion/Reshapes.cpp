@@ -29,6 +29,39 @@ Operation *memberBehind(Value result, const Port &port) {
   return llvm::none_of(op->getUsers(), needsOtherStrides) ? op : nullptr;
 }
 
+/// Whether a chain can write the result in its place, where its other users then read it.
+bool isWrittenByChain(Value result, const Port &port) {
+  auto reshape = result.getDefiningOp<ReshapeOp>();
+  Value written = reshape ? reshape.getInput() : result;
+  std::optional<Shape> strides = reshapeStrides(shapeOf(result), port.strides, shapeOf(written));
+  if (!written.getDefiningOp<FusedChainOp>() || port.role == Port::Role::Update || !strides)
+    return false;
+  size_t returns = 0;
+  for (Operation *user : written.getUsers()) {
+    if (isViewOfMemory(user) &&
+        !reshapeStrides(shapeOf(written), *strides, shapeOf(user->getResult(0))))
+      return false;
+    returns += isa<ReshapeOp>(user)
+                   ? llvm::count_if(user->getUsers(), llvm::IsaPred<func::ReturnOp>)
+                   : isa<func::ReturnOp>(user);
+  }
+  return returns == 1;
+}
+
+/// A chain computes no input, so each is an argument, is stored, or is a view of either.
+void storeInputs(FusedChainOp chain, DenseSet<Operation *> &stored) {
+  for (OpOperand &input : chain->getOpOperands()) {
+    auto same = input.get().getDefiningOp<ConvertOp>();
+    if (same && same.getType() == same.getInput().getType() && !stored.contains(same))
+      input.set(same.getInput());
+    Operation *op = input.get().getDefiningOp();
+    if (!op || isViewOfMemory(op) || isa<HoistOp, DotOp, FusedChainOp>(op) || stored.contains(op))
+      continue;
+    input.set(copyOf(input.get()));
+    stored.insert(input.get().getDefiningOp());
+  }
+}
+
 Operation *storeResult(func::FuncOp function, OpOperand &returned,
                        const DenseSet<Operation *> &stored) {
   OpBuilder builder(returned.getOwner());
@@ -36,6 +69,8 @@ Operation *storeResult(func::FuncOp function, OpOperand &returned,
   Port port = Port::ofResult(function, returned.getOperandNumber());
   if (Operation *member = memberBehind(value, port); member && !stored.contains(member))
     return member;
+  if (isWrittenByChain(value, port))
+    return nullptr;
   TensorType type = typeOf(value);
   Location location = value.getLoc();
   ReshapeOp reshape = reshapeBehind(value, port);
@@ -82,17 +117,20 @@ ConvertOp copyOf(Value value) {
 
 DenseSet<Operation *> placeStores(func::FuncOp function, DenseSet<Operation *> stored) {
   for (OpOperand &returned : function.front().getTerminator()->getOpOperands())
-    stored.insert(storeResult(function, returned, stored));
+    if (Operation *store = storeResult(function, returned, stored))
+      stored.insert(store);
   eraseUnused(function, stored);
 
   for (ReshapeOp reshape : llvm::to_vector(function.getOps<ReshapeOp>())) {
     if (isLinear(reshape) || stored.contains(reshape.getInput().getDefiningOp()) ||
-        moveOntoArgument(function, reshape))
+        reshape.getInput().getDefiningOp<FusedChainOp>() || moveOntoArgument(function, reshape))
       continue;
     ConvertOp copy = copyOf(reshape.getInput());
     reshape.getInputMutable().assign(copy);
     stored.insert(copy);
   }
+  for (FusedChainOp chain : function.getOps<FusedChainOp>())
+    storeInputs(chain, stored);
   eraseUnused(function, stored);
   return stored;
 }
