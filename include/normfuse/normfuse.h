@@ -5,3 +5,4 @@
 #include "normfuse/Compiler/Module.h"
 #include "normfuse/Runtime/CPU/ThreadPool.h"
 #include "normfuse/Runtime/Constant.h"
+#include "normfuse/Runtime/Tape.h"

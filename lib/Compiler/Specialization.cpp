@@ -128,7 +128,16 @@ Result<std::vector<Request>> Specialization::aheadOfTime(const FunctionDeclarati
   }
   std::vector<Request> requests(gradients == 0 ? 1 : 2, forward);
   if (gradients != 0)
-    requests.back().backward = std::move(backward);
+    requests.back().backward = backward;
+  if (gradients != 0 && options.accumulate) {
+    for (size_t i = 0; i < backward.wanted.size(); ++i) {
+      const auto *form = std::get_if<TensorForm>(&signature.arguments[i]);
+      backward.into.emplace_back();
+      if (form && backward.wanted[i])
+        backward.into[i] = {form->dtype, Layout::dense(form->layout.order)};
+    }
+    requests.emplace_back(forward).backward = std::move(backward);
+  }
   return requests;
 }
 

@@ -86,6 +86,9 @@ private:
                   describeTypes(*variant, parameters_));
     for (const std::string &line : held)
       message += "\n  it has " + line;
+    if (call.accumulated != 0)
+      message += "\nto add to gradients, compile it with --accumulate, and give buffers of their "
+                 "parameters' types";
     return invalidArgument(message);
   }
 

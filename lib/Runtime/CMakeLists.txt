@@ -3,8 +3,10 @@ nf_add_library(NFRuntime
     Binding.cpp Bundle.cpp BundleFormat.cpp Constant.cpp Device.cpp Explanation.cpp Files.cpp
     Function.cpp Kernel.cpp Plan.cpp TensorView.cpp
     CPU/CPUBackend.cpp CPU/Features.cpp CPU/ObjectLoader.cpp CPU/ThreadPool.cpp
-    CUDA/Card.cpp CUDA/Comparison.cpp CUDA/Driver.cpp CUDA/Launcher.cpp CUDA/SimulatorBackend.cpp
-    CUDA/TensorMaps.cpp
+    CUDA/Card.cpp CUDA/Comparison.cpp CUDA/Driver.cpp CUDA/Graph.cpp CUDA/Launcher.cpp
+    CUDA/SimulatorBackend.cpp CUDA/TensorMaps.cpp
+    Tape/Backward.cpp Tape/Entry.cpp Tape/Pool.cpp Tape/Profile.cpp Tape/Recording.cpp
+    Tape/Replay.cpp Tape/Tape.cpp Tape/Variable.cpp
   DEPS NFSupport NFSimulator Threads::Threads ${CMAKE_DL_LIBS})
 
 add_library(NFCAPI OBJECT C/CAPI.cpp C/Executor.cpp C/Handles.cpp)

@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 
 #include <charconv>
+#include <chrono>
 #include <cstdlib>
 #include <cstring>
 
@@ -53,6 +54,33 @@ Result<Loan> DeviceBackend::lendWorkspace(size_t bytes, Stream) {
 Status DeviceBackend::copy(void *to, const void *from, size_t bytes, Direction) {
   std::memcpy(to, from, bytes);
   return {};
+}
+
+Status DeviceBackend::enqueueCopy(void *to, const void *from, size_t bytes, bool, Stream) {
+  std::memmove(to, from, bytes);
+  return {};
+}
+
+Status DeviceBackend::enqueueZero(void *to, size_t bytes, Stream) {
+  std::memset(to, 0, bytes);
+  return {};
+}
+
+Result<std::vector<Profile::Interval>> DeviceBackend::time(const Commands &commands,
+                                                           Stream stream) {
+  std::vector<Profile::Interval> times(commands.size());
+  const auto start = std::chrono::steady_clock::now();
+  double before = 0;
+  for (size_t index = 0; index < times.size(); ++index) {
+    NF_TRY(commands.run(index, stream));
+    double now = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    times[index] = {before, now - before};
+    before = now;
+  }
+  // How long the simulator takes says nothing of a card.
+  if (kind == Device::Kind::Simulator)
+    times.clear();
+  return times;
 }
 
 DeviceInfo DeviceInfo::typical(Target target) {

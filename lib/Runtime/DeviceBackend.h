@@ -1,7 +1,10 @@
 // What each kind of device implements.
 #pragma once
 
+#include "Commands.h"
+
 #include "normfuse/Runtime/Function.h"
+#include "normfuse/Runtime/Profile.h"
 
 #include <mutex>
 
@@ -46,6 +49,14 @@ public:
   virtual Result<Loan> lendWorkspace(size_t bytes, Stream stream);
   virtual Status copy(void *to, const void *from, size_t bytes, Direction direction);
   virtual Status synchronize(Stream stream) { return {}; }
+
+  /// These take their turn on the stream. Host memory that is not pinned is read at once.
+  virtual Status enqueueCopy(void *to, const void *from, size_t bytes, bool isFromHost,
+                             Stream stream);
+  virtual Status enqueueZero(void *to, size_t bytes, Stream stream);
+  virtual std::unique_ptr<Replayer> makeReplayer() { return std::make_unique<Replayer>(); }
+  /// Runs the commands and waits. Gives a time for each, or none at all.
+  virtual Result<std::vector<Profile::Interval>> time(const Commands &commands, Stream stream);
 
   const Device::Kind kind;
   const int ordinal;

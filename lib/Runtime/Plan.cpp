@@ -14,6 +14,8 @@ namespace {
 using Home = Plan::Slot::Home;
 
 constexpr size_t kSlotAlignment = 256;
+/// A whole layer has no more, and so runs with no allocation.
+constexpr size_t kSlotsOnStack = 512;
 constexpr int64_t kMaxBufferBytes = int64_t{1} << 50;
 
 int64_t addressOf(const void *pointer) { return reinterpret_cast<intptr_t>(pointer); }
@@ -109,6 +111,8 @@ Status Plan::placeOperands(const Call &call, const SymbolValues &symbols) {
     }
     const Argument *given = call.find(operand);
     slot.offset = given ? addressOf(given->tensor.data) % kAddressModulus : 0;
+    if (operand.role == Operand::Role::Parameter && operand.isRead)
+      readArguments_ |= only(operand.index);
     if (operand.role == Operand::Role::Parameter && operand.isKept)
       keptArguments_ |= only(operand.index);
     if (operand.role == Operand::Role::Parameter && operand.isWritten) {
@@ -174,6 +178,7 @@ Status Plan::bindLaunches(const SymbolValues &symbols) {
       continue;
     NF_TRY(bindFallback(launch, symbols, step));
     bytesMoved_ += launch.bytesMoved.evaluate(symbols).value_or(0);
+    flops_ += launch.flops.evaluate(symbols).value_or(0);
     (launch.packing ? packings_ : steps_).push_back(std::move(step));
   }
   return {};
@@ -304,7 +309,7 @@ Status Plan::checkOverlap(std::span<const int64_t> values, bool hasResources) co
 }
 
 Status Plan::check(const Call &call) const {
-  Scratch<int64_t, 64> values(slots_.size());
+  Scratch<int64_t, kSlotsOnStack> values(slots_.size());
   NF_TRY(readCall(call, {}, values));
   return checkOverlap(values, /*hasResources=*/false);
 }
@@ -312,7 +317,7 @@ Status Plan::check(const Call &call) const {
 Status Plan::warmUp() const { return code_->warmUp(*this); }
 
 Status Plan::run(const Call &call, const Resources &resources) const {
-  Scratch<int64_t, 64> values(slots_.size());
+  Scratch<int64_t, kSlotsOnStack> values(slots_.size());
   NF_TRY(checkMemory("the tape", resources.tape, tapeBytes_));
   NF_TRY(readCall(call, resources.tape, values));
 

@@ -47,6 +47,8 @@ public:
   using EventHandle = cuda::EventHandle;
   using GraphHandle = cuda::GraphHandle;
   using GraphExecHandle = cuda::GraphExecHandle;
+  using GraphNodeHandle = cuda::GraphNodeHandle;
+  using KernelNodeParameters = cuda::KernelNodeParameters;
   using DeviceAttribute = cuda::DeviceAttribute;
   using FunctionAttribute = cuda::FunctionAttribute;
   using PointerAttribute = cuda::PointerAttribute;
@@ -85,19 +87,34 @@ private:
   };
   /// Done at once, or kept in a graph.
   using Work = std::function<Code()>;
+  struct Node {
+    GraphNodeHandle handle = nullptr;
+    Work work;
+    /// Of a kernel, as it was captured.
+    LaunchShape shape;
+    uint64_t context = 0; ///< Zero for any other work.
+  };
+  struct Executable {
+    GraphHandle source = nullptr;
+    std::vector<Node> nodes;
+  };
   struct Stream {
     ContextHandle context = nullptr;
     CaptureStatus status = CaptureStatus::None;
     CaptureMode mode = CaptureMode::Global;
     const Thread *capturer = nullptr;
-    std::vector<Work> captured;
+    std::vector<Node> captured;
   };
   struct Event {};
 
   /// Handles are never reused, so a stale one is always found out.
+  template <typename Handle>
+  Handle newHandle() {
+    return reinterpret_cast<Handle>(nextHandle_ += 16); // NOLINT(performance-no-int-to-ptr)
+  }
   template <typename Handle, typename T>
   Handle add(std::map<Handle, T> &objects, T object) {
-    auto handle = reinterpret_cast<Handle>(nextHandle_ += 16); // NOLINT(performance-no-int-to-ptr)
+    auto handle = newHandle<Handle>();
     objects[handle] = std::move(object);
     return handle;
   }
@@ -124,7 +141,10 @@ private:
   Context *currentContext();
   /// Null for a default stream, which is not kept.
   Code findStream(StreamHandle handle, Stream *&stream);
-  Code enqueue(StreamHandle handle, Work work);
+  Code enqueue(StreamHandle handle, Work work) {
+    return enqueue(handle, Node{nullptr, std::move(work)});
+  }
+  Code enqueue(StreamHandle handle, Node node);
   /// Allocating and waiting break a capture, unless the modes allow them.
   Code checkNotCapturing(std::string_view what);
   Code checkMemory(DevicePointer pointer, size_t bytes, Use use);
@@ -132,6 +152,8 @@ private:
 
   Code checkLaunch(const Function &function, LaunchShape &shape);
   Code checkCluster(const Function &function, LaunchShape &shape);
+  /// Checks a launch, and fills in the rest of a node that has its shape and context.
+  Code bindLaunch(FunctionHandle handle, void **parameters, void **extra, Node &node);
   Code runLaunch(const LaunchRequest &request);
 
   std::mutex mutex_;
@@ -151,8 +173,8 @@ private:
   std::map<FunctionHandle, Function> functions_;
   std::map<StreamHandle, Stream> streams_;
   std::map<EventHandle, Event> events_;
-  std::map<GraphHandle, std::vector<Work>> graphs_;
-  std::map<GraphExecHandle, std::vector<Work>> executables_;
+  std::map<GraphHandle, std::vector<Node>> graphs_;
+  std::map<GraphExecHandle, Executable> executables_;
 };
 
 } // namespace nf::sim

@@ -227,35 +227,38 @@ Code Machine::launchKernelEx(const LaunchConfig *config, FunctionHandle handle, 
                              void **extra) {
   ContextHandle context = nullptr;
   NF_SIM_CHECK(streamGetCtx(config->stream, &context));
+  Node node{.shape = {config->grid, config->block, {}, false, config->sharedBytes},
+            .context = contexts_[context].id};
+  for (unsigned i = 0; i < config->attributeCount; ++i) {
+    if (config->attributes[i].id != cuda::LaunchAttributeId::ClusterDimension)
+      return fail(Code::InvalidValue, "the launch attribute is not simulated");
+    node.shape.cluster = config->attributes[i].clusterDim;
+    node.shape.explicitCluster = true;
+  }
+  NF_SIM_CHECK(bindLaunch(handle, parameters, extra, node));
+  return enqueue(config->stream, std::move(node));
+}
+
+Code Machine::bindLaunch(FunctionHandle handle, void **parameters, void **extra, Node &node) {
   Function *function = find(functions_, handle);
   if (!function)
     return Code::InvalidHandle;
   const Kernel &kernel = *function->kernel;
-  if (function->context != contexts_[context].id)
+  if (function->context != node.context)
     return fail(Code::InvalidHandle, concat("kernel '", kernel.name,
                                             "' was loaded in another context than the stream's"));
   if (extra || (!parameters && !kernel.parameters.empty()))
     return fail(Code::InvalidValue, "pass a pointer to each parameter; `extra` is not simulated");
 
-  LaunchRequest request{function->module,
-                        &kernel,
-                        {config->grid, config->block, {}, false, config->sharedBytes},
-                        {},
-                        function->context};
-  for (unsigned i = 0; i < config->attributeCount; ++i) {
-    if (config->attributes[i].id != cuda::LaunchAttributeId::ClusterDimension)
-      return fail(Code::InvalidValue, "the launch attribute is not simulated");
-    request.shape.cluster = config->attributes[i].clusterDim;
-    request.shape.explicitCluster = true;
-  }
+  LaunchRequest request{function->module, &kernel, node.shape, {}, function->context};
   NF_SIM_CHECK(checkLaunch(*function, request.shape));
   for (const Extent &parameter : kernel.parameters) {
     request.parameters.resize(parameter.end());
     std::copy_n(static_cast<const std::byte *>(*parameters++), parameter.bytes,
                 request.parameters.data() + parameter.begin);
   }
-  return enqueue(config->stream,
-                 [this, request = std::move(request)] { return runLaunch(request); });
+  node.work = [this, request = std::move(request)] { return runLaunch(request); };
+  return Code::Success;
 }
 
 Code Machine::runLaunch(const LaunchRequest &request) {

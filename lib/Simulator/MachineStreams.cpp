@@ -2,6 +2,8 @@
 #include "Machine.h"
 #include "Message.h"
 
+#include <algorithm>
+
 namespace nf::sim {
 
 using cuda::Code;
@@ -16,14 +18,15 @@ Code Machine::findStream(StreamHandle handle, Stream *&stream) {
   return stream ? Code::Success : Code::InvalidHandle;
 }
 
-Code Machine::enqueue(StreamHandle handle, Work work) {
+Code Machine::enqueue(StreamHandle handle, Node node) {
   Stream *stream = nullptr;
   NF_SIM_CHECK(findStream(handle, stream));
   if (!stream || stream->status == CaptureStatus::None)
-    return work();
+    return node.work();
   if (stream->status == CaptureStatus::Invalidated)
     return fail(Code::StreamCaptureInvalidated, "an earlier call broke the capture");
-  stream->captured.push_back(std::move(work));
+  node.handle = newHandle<GraphNodeHandle>();
+  stream->captured.push_back(std::move(node));
   return Code::Success;
 }
 
@@ -104,21 +107,53 @@ Code Machine::streamEndCapture(StreamHandle handle, GraphHandle *graph) {
   return Code::Success;
 }
 
-Code Machine::graphInstantiate(GraphExecHandle *executable, GraphHandle graph, unsigned long long) {
-  std::vector<Work> *steps = find(graphs_, graph);
-  if (!steps)
+Code Machine::streamGetCaptureInfo(StreamHandle handle, CaptureStatus *status, uint64_t *id,
+                                   GraphHandle *graph, const GraphNodeHandle **dependencies,
+                                   size_t *count) {
+  if (id || graph)
+    return fail(Code::NotSupported, "the id and the graph of a capture are not simulated");
+  NF_SIM_CHECK(streamIsCapturing(handle, status));
+  if (*status != CaptureStatus::Active)
+    return Code::Success;
+  const std::vector<Node> &nodes = streams_[handle].captured;
+  if (dependencies)
+    *dependencies = nodes.empty() ? nullptr : &nodes.back().handle;
+  if (count)
+    *count = nodes.empty() ? 0 : 1;
+  return Code::Success;
+}
+
+Code Machine::graphExecKernelNodeSetParams(GraphExecHandle executable, GraphNodeHandle handle,
+                                           const KernelNodeParameters *values) {
+  Executable *found = find(executables_, executable);
+  if (!found)
     return Code::InvalidHandle;
-  *executable = add(executables_, *steps);
+  auto node = std::ranges::find(found->nodes, handle, &Node::handle);
+  if (node == found->nodes.end() || node->context == 0 || !graphs_.contains(found->source))
+    return fail(Code::InvalidValue, "the node is not a kernel of a live graph that made this one");
+  Node changed = *node; // Its cluster is an attribute, which stays.
+  changed.shape = {values->grid, values->block, node->shape.cluster, node->shape.explicitCluster,
+                   values->sharedBytes};
+  NF_SIM_CHECK(bindLaunch(values->function, values->parameters, values->extra, changed));
+  *node = std::move(changed);
+  return Code::Success;
+}
+
+Code Machine::graphInstantiate(GraphExecHandle *executable, GraphHandle graph, unsigned long long) {
+  std::vector<Node> *nodes = find(graphs_, graph);
+  if (!nodes)
+    return Code::InvalidHandle;
+  *executable = add(executables_, Executable{graph, *nodes});
   return Code::Success;
 }
 
 Code Machine::graphLaunch(GraphExecHandle executable, StreamHandle stream) {
-  std::vector<Work> *steps = find(executables_, executable);
-  if (!steps)
+  Executable *found = find(executables_, executable);
+  if (!found)
     return Code::InvalidHandle;
-  return enqueue(stream, [steps = *steps] {
-    for (const Work &step : steps)
-      NF_SIM_CHECK(step());
+  return enqueue(stream, [nodes = found->nodes] {
+    for (const Node &node : nodes)
+      NF_SIM_CHECK(node.work());
     return Code::Success;
   });
 }

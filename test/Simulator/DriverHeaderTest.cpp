@@ -4,6 +4,12 @@
 #include <cuda.h>
 #include <gtest/gtest.h>
 
+#if CUDA_VERSION >= 13000
+// Drivers still export it, but this header declares it only for NVIDIA's own builds.
+extern "C" CUresult cuStreamGetCaptureInfo_v2( // NOLINT(readability-identifier-naming)
+    CUstream, CUstreamCaptureStatus *, cuuint64_t *, CUgraph *, const CUgraphNode **, size_t *);
+#endif
+
 namespace nf::cuda {
 namespace {
 
@@ -42,6 +48,8 @@ STANDS_FOR(FunctionHandle, CUfunction);
 STANDS_FOR(StreamHandle, CUstream);
 STANDS_FOR(EventHandle, CUevent);
 STANDS_FOR(GraphHandle, CUgraph);
+STANDS_FOR(GraphNodeHandle, CUgraphNode);
+STANDS_FOR(KernelNodeParameters, CUDA_KERNEL_NODE_PARAMS);
 STANDS_FOR(GraphExecHandle, CUgraphExec);
 STANDS_FOR(DeviceAttribute, CUdevice_attribute);
 STANDS_FOR(FunctionAttribute, CUfunction_attribute);
@@ -76,6 +84,10 @@ static_assert(offsetof(LaunchConfig, sharedBytes) == offsetof(CUlaunchConfig, sh
 static_assert(offsetof(LaunchConfig, stream) == offsetof(CUlaunchConfig, hStream));
 static_assert(offsetof(LaunchConfig, attributes) == offsetof(CUlaunchConfig, attrs));
 static_assert(offsetof(LaunchConfig, attributeCount) == offsetof(CUlaunchConfig, numAttrs));
+static_assert(offsetof(KernelNodeParameters, sharedBytes) ==
+              offsetof(CUDA_KERNEL_NODE_PARAMS, sharedMemBytes));
+static_assert(offsetof(KernelNodeParameters, parameters) ==
+              offsetof(CUDA_KERNEL_NODE_PARAMS, kernelParams));
 
 #define SAME(ours, theirs) static_assert(static_cast<int>(ours) == (theirs))
 

@@ -28,6 +28,8 @@ private:
       return "there is no stage '" + stage_ + "'; the stages are " + llvm::join(mlirStages(), ", ");
     if (!backward_ && namesGradients())
       return "--wrt goes with --backward";
+    if (accumulate_ && (!backward_ || format() != Format::Bundle))
+      return "--accumulate goes with --backward and --emit bundle";
     if (format() == Format::PTX && target() == Target::CPU)
       return "--emit ptx needs --target sm_80 or sm_90a";
     if (!examples_.empty() && format() != Format::Bundle)
@@ -70,6 +72,7 @@ private:
       NF_ASSIGN(types, typesOf(module, call));
       for (Target target : targets()) {
         BuildOptions options = buildOptions(target, backward_);
+        options.accumulate = accumulate_;
         for (const std::string &text : examples_)
           options.examples.push_back(*parseIntegers(text));
         NF_TRY(module.addToBundle(bundle, call.function, types, options));
@@ -114,6 +117,8 @@ private:
       "example", own_, cl::value_desc("size=n,..."),
       cl::desc("For a bundle: add programs tuned for sizes like these")};
   cl::opt<bool> backward_{"backward", own_, cl::desc("Compile the backward pass too")};
+  cl::opt<bool> accumulate_{"accumulate", own_,
+                            cl::desc("For a bundle: also a backward pass that adds to gradients")};
   cl::opt<std::string> output_{"o", own_, cl::value_desc("file"), cl::init("-"),
                                cl::desc("Where to write (default: standard output)")};
 };

@@ -15,6 +15,8 @@ struct BuildOptions {
   /// For a bundle: typical values of the sizes that the types leave open. Each adds the program
   /// that the JIT would make for its class of sizes, unless an earlier one serves it.
   std::vector<SymbolValues> examples;
+  /// For a bundle with `backward`: also the program that adds every gradient to a buffer like it.
+  bool accumulate = false;
 };
 
 /// Cheap to copy, and safe to use from several threads at once. Copies share compiled code.

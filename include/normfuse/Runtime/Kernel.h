@@ -67,10 +67,12 @@ public:
                               List<std::string_view> differentiable = {}) const;
 
   Function &function() const { return *function_; }
+  const std::shared_ptr<Function> &sharedFunction() const { return function_; }
   const Device &device() const { return device_; }
+  /// Fills one argument for each parameter, with the defaults, and checks the kernel's types.
+  Status complete(List<Argument> given, std::span<Argument> arguments) const;
 
 private:
-  Status complete(List<Argument> given, std::span<Argument> arguments) const;
   Result<ParameterSet> select(List<std::string_view> names,
                               std::span<const Argument> arguments) const;
 

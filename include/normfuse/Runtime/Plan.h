@@ -54,6 +54,9 @@ public:
   size_t tapeBytes() const { return tapeBytes_; }
   size_t workspaceBytes() const { return workspaceBytes_; }
   int64_t bytesMoved() const { return bytesMoved_; }
+  int64_t flops() const { return flops_; }
+  /// The tensor arguments whose elements this call reads.
+  ParameterSet readArguments() const { return readArguments_; }
   /// The arguments whose elements a backward call may read. The others' memory may be freed.
   ParameterSet keptArguments() const { return keptArguments_; }
   /// The State arguments that a call writes.
@@ -130,8 +133,8 @@ private:
   std::vector<Slot> slots_; // The operands, then the temporaries.
   std::vector<Step> steps_, packings_;
   size_t tapeBytes_ = 0, workspaceBytes_ = 0;
-  int64_t bytesMoved_ = 0;
-  ParameterSet keptArguments_ = 0, updatedArguments_ = 0;
+  int64_t bytesMoved_ = 0, flops_ = 0;
+  ParameterSet readArguments_ = 0, keptArguments_ = 0, updatedArguments_ = 0;
 };
 
 } // namespace nf

@@ -269,6 +269,59 @@ Status Card::synchronize(Stream stream) {
                "finish the stream's work");
 }
 
+Status Card::enqueueCopy(void *to, const void *from, size_t bytes, bool isFromHost, Stream stream) {
+  Scope scope;
+  NF_TRY(enter(stream, scope));
+  auto target = reinterpret_cast<DevicePointer>(to);
+  auto *handle = static_cast<StreamHandle>(stream);
+  if (isFromHost)
+    return check(driver_->memcpyHtoDAsync(target, from, bytes, handle), "copy from the host");
+  return check(
+      driver_->memcpyDtoDAsync(target, reinterpret_cast<DevicePointer>(from), bytes, handle),
+      "copy a tensor");
+}
+
+Status Card::enqueueZero(void *to, size_t bytes, Stream stream) {
+  Scope scope;
+  NF_TRY(enter(stream, scope));
+  return check(driver_->memsetD8Async(reinterpret_cast<DevicePointer>(to), 0, bytes,
+                                      static_cast<StreamHandle>(stream)),
+               "clear a tensor");
+}
+
+Result<std::vector<Profile::Interval>> Card::time(const Commands &commands, Stream stream) {
+  Scope scope;
+  NF_TRY(enter(stream, scope));
+  auto destroy = [this](EventHandle event) { driver_->eventDestroy(event); };
+  std::vector<std::unique_ptr<OpaqueEvent, decltype(destroy)>> events;
+  while (events.size() <= commands.size()) {
+    EventHandle event = nullptr;
+    NF_TRY(check(driver_->eventCreate(&event, 0), "make an event"));
+    events.emplace_back(event, destroy);
+  }
+  for (size_t index = 0; index < events.size(); ++index) {
+    NF_TRY(check(driver_->eventRecord(events[index].get(), static_cast<StreamHandle>(stream)),
+                 "record an event"));
+    if (index < commands.size())
+      NF_TRY(commands.run(index, stream));
+  }
+  NF_TRY(synchronize(stream));
+
+  std::vector<Profile::Interval> times;
+  double start = 0;
+  for (size_t index = 0; index < commands.size(); ++index) {
+    float milliseconds = 0;
+    Code code =
+        driver_->eventElapsedTime(&milliseconds, events[index].get(), events[index + 1].get());
+    if (code == Code::NotSupported) // The simulator's driver has no clock.
+      break;
+    NF_TRY(check(code, "time an entry"));
+    times.push_back({start, milliseconds / 1e3});
+    start += times.back().length;
+  }
+  return times;
+}
+
 } // namespace nf::cuda
 
 std::shared_ptr<nf::DeviceBackend> nf::makeCUDABackend(const cuda::Driver *driver, int ordinal,

@@ -62,6 +62,11 @@ public:
   Result<Loan> lendWorkspace(size_t bytes, Stream stream) override;
   Status copy(void *to, const void *from, size_t bytes, Direction direction) override;
   Status synchronize(Stream stream) override;
+  Status enqueueCopy(void *to, const void *from, size_t bytes, bool isFromHost,
+                     Stream stream) override;
+  Status enqueueZero(void *to, size_t bytes, Stream stream) override;
+  std::unique_ptr<Replayer> makeReplayer() override;
+  Result<std::vector<Profile::Interval>> time(const Commands &commands, Stream stream) override;
 
   /// Enters the stream's context. For a default stream that is the caller's if it is on this card,
   /// and otherwise the card's primary context.

@@ -1,6 +1,7 @@
 // Launches a plan's kernels on the caller's stream, or their fallbacks where those are safer.
 #include "Card.h"
 #include "Comparison.h"
+#include "Graph.h"
 #include "TensorMaps.h"
 
 #include "normfuse/Runtime/Scratch.h"
@@ -29,6 +30,10 @@ public:
     if (loaded.isConfirmed) {
       NF_ASSIGN(started, tryToStart(launch, step, loaded.kernel));
       return started ? Status() : fallBack(launch, step, loaded);
+    }
+    if (Graph *graph = Graph::active()) {
+      graph->noteUnchecked();
+      return fallBack(launch, step, loaded);
     }
     CaptureStatus capture = CaptureStatus::None;
     NF_TRY(card_.check(driver_.streamIsCapturing(stream_, &capture), "query the stream"));
@@ -65,6 +70,8 @@ private:
                         stream_,
                         &cluster,
                         launch.cluster > 1 ? 1U : 0U};
+    if (Graph *graph = Graph::active())
+      return graph->launch(config, kernel, pointers.data());
     return driver_.launchKernelEx(&config, kernel, pointers.data(), nullptr);
   }
 

@@ -17,6 +17,7 @@ using FunctionHandle = struct OpaqueFunction *;
 using StreamHandle = struct OpaqueStream *;
 using EventHandle = struct OpaqueEvent *;
 using GraphHandle = struct OpaqueGraph *;
+using GraphNodeHandle = struct OpaqueGraphNode *;
 using GraphExecHandle = struct OpaqueGraphExec *;
 
 // NOLINTBEGIN(performance-enum-size): the widths are the driver's ABI.
@@ -152,6 +153,17 @@ struct LaunchConfig {
   unsigned attributeCount = 0;
 };
 
+/// CUDA_KERNEL_NODE_PARAMS_v2.
+struct KernelNodeParameters {
+  FunctionHandle function = nullptr;
+  Dim3 grid, block;
+  unsigned sharedBytes = 0;
+  void **parameters = nullptr, **extra = nullptr;
+  /// Ignored, since there is a function.
+  void *libraryKernel = nullptr;
+  ContextHandle context = nullptr;
+};
+
 /// X(member, exported symbol, parameters). Every symbol is in drivers for CUDA
 /// 12.0 and later, and every call returns a Code.
 // clang-format off
@@ -210,6 +222,11 @@ struct LaunchConfig {
     (CaptureMode *))                                                           \
   X(streamBeginCapture, cuStreamBeginCapture_v2, (StreamHandle, CaptureMode))  \
   X(streamEndCapture, cuStreamEndCapture, (StreamHandle, GraphHandle *))       \
+  X(streamGetCaptureInfo, cuStreamGetCaptureInfo_v2,                           \
+    (StreamHandle, CaptureStatus *, uint64_t *id, GraphHandle *,               \
+     const GraphNodeHandle **dependencies, size_t *count))                     \
+  X(graphExecKernelNodeSetParams, cuGraphExecKernelNodeSetParams_v2,           \
+    (GraphExecHandle, GraphNodeHandle, const KernelNodeParameters *))          \
   X(graphInstantiate, cuGraphInstantiateWithFlags,                             \
     (GraphExecHandle *, GraphHandle, unsigned long long flags))                \
   X(graphLaunch, cuGraphLaunch, (GraphExecHandle, StreamHandle))               \
