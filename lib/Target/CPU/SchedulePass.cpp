@@ -1,6 +1,7 @@
 // Replaces each kernel.launch by a function that does one task.
 #include "SchedulePass.h"
 
+#include "Chain/ChainKernel.h"
 #include "Halves.h"
 #include "Kernels.h"
 #include "Product/ProductKernel.h"
@@ -34,6 +35,8 @@ ScheduledLaunch scheduleLaunch(kernel::LaunchOp op, const Processor &processor,
   if (kernel::ProductOp product = kernel::productOf(op))
     return emitProduct(op, chooseProductSchedule(product, processor, facts, overrides), processor,
                        context.constants);
+  if (kernel::ChainOp chain = kernel::chainOf(op))
+    return emitChain(op, chooseChainSchedule(chain, processor, facts, overrides), processor);
 
   std::vector<Nest> nests;
   std::vector<Schedule> schedules;

@@ -34,7 +34,8 @@ void Scope::import(Value outside) {
 }
 
 bool Scope::isReady(Operation *op) const {
-  return op->getNumResults() == 1 && !isa<kernel::ReduceOp, kernel::SumOp>(op) &&
+  return op->getNumResults() == 1 &&
+         !isa<kernel::ReduceOp, kernel::SumOp, kernel::WeightOp, kernel::StatisticOp>(op) &&
          !values_.contains(op->getResult(0)) &&
          llvm::all_of(op->getOperands(), [&](Value operand) { return values_.contains(operand); });
 }
@@ -43,6 +44,13 @@ void Scope::computeRow(const Place &row) {
   for (Operation &op : *nest_.nest().getBody())
     if (isReady(&op) && !variesByColumn(nest_.levelOf(op.getResult(0))))
       define(op.getResult(0), emitScalar(&op, row));
+}
+
+void Scope::computeRows(const Pack &rows) {
+  for (Operation &op : *nest_.nest().getBody())
+    if (isReady(&op) && !variesByColumn(nest_.levelOf(op.getResult(0))))
+      define(op.getResult(0), nest_.variesAlongRun(op.getResult(0)) ? emitVector(&op, rows)
+                                                                    : emitScalar(&op, rows.place));
 }
 
 void Scope::computeRun(const Place &run) {

@@ -18,6 +18,8 @@ public:
 
   /// Computes all that does not vary by column and waits for no further reduction.
   void computeRow(const Place &row);
+  /// The same for a pack of rows, in a nest whose runs follow them.
+  void computeRows(const Pack &rows);
   /// The same for all that does not vary along a run.
   void computeRun(const Place &run);
   /// Computes an op that varies along a run, and whose operands are known.

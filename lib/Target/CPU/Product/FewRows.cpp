@@ -25,17 +25,6 @@ Value addNeighbours(KernelBuilder &b, Value first, Value second, int64_t count) 
   return arith::AddFOp::create(b, even, odd);
 }
 
-/// A vector with the sum of each of `vectors`. Their number is a power of two, and at most `lanes`.
-Value sumEach(KernelBuilder &b, Values vectors, int64_t lanes) {
-  int64_t count = std::ssize(vectors);
-  for (int64_t left = count / 2; left > 0; left /= 2)
-    for (int64_t index = 0; index < left; ++index)
-      vectors[index] = addNeighbours(b, vectors[2 * index], vectors[2 * index + 1], lanes);
-  for (; lanes > count; lanes /= 2)
-    vectors[0] = addNeighbours(b, vectors[0], vectors[0], lanes / 2);
-  return vectors[0];
-}
-
 void setOrAdd(KernelBuilder &b, Value vector, Value pointer, Value isFirst) {
   Value sum = arith::AddFOp::create(b, b.load(vector.getType(), pointer), vector);
   b.store(b.select(isFirst, vector, sum), pointer);
@@ -140,6 +129,16 @@ void forEachRowTile(KernelBuilder &b, const ProductSchedule &schedule, Int rows,
 }
 
 } // namespace
+
+Value sumEach(KernelBuilder &b, Values vectors, int64_t lanes) {
+  int64_t count = std::ssize(vectors);
+  for (int64_t left = count / 2; left > 0; left /= 2)
+    for (int64_t index = 0; index < left; ++index)
+      vectors[index] = addNeighbours(b, vectors[2 * index], vectors[2 * index + 1], lanes);
+  for (; lanes > count; lanes /= 2)
+    vectors[0] = addNeighbours(b, vectors[0], vectors[0], lanes / 2);
+  return vectors[0];
+}
 
 void multiplyByDots(const Operand &right, const FewRowsWork &work) {
   KernelBuilder &b = right.builder();

@@ -19,4 +19,7 @@ void multiplyByDots(const Operand &right, const FewRowsWork &work);
 /// For one that runs along the columns: its lines, each scaled, add up in `spare`.
 void multiplyByScaledRows(const Operand &right, const FewRowsWork &work, const Matrix &spare);
 
+/// A vector with the sum of each of `vectors`. Their number is a power of two, and at most `lanes`.
+mlir::Value sumEach(KernelBuilder &b, Values vectors, int64_t lanes);
+
 } // namespace nf::cpu

@@ -19,10 +19,10 @@ public:
   /// `lines` runs of `length` elements from `place` on, of the tensors that `forEachDenseTensor`
   /// gives.
   void add(const Nest &nest, const Place &place, size_t lineAxis, Int lines, Int length) const;
+  void addBytes(mlir::Value first, Int pitch, Int lines, Int length) const;
   void fetchSome() const;
 
 private:
-  void addBytes(mlir::Value first, Int pitch, Int lines, Int length) const;
   Int read(mlir::Value counter) const;
 
   KernelBuilder &b_;
