@@ -80,8 +80,8 @@ public:
         own(user->getResult(0), nullptr);
     for (Operation *op : tileOps_)
       include(op);
-    for (DotOp output : outputs_)
-      include(output.getOperation());
+    for (Value value : llvm::to_vector(llvm::make_first_range(owned_)))
+      include(value);
     for (DotOp output : outputs_)
       extend(output);
     outline();
