@@ -1,6 +1,18 @@
 nf_add_library(NFTargetPTX MLIR
   SOURCES
     Accumulators.cpp
+    Chain/ChainKernel.cpp
+    Chain/ChainLaunch.cpp
+    Chain/ChainSchedule.cpp
+    Chain/ChooseChain.cpp
+    Chain/Cores.cpp
+    Chain/Course.cpp
+    Chain/FmaCores.cpp
+    Chain/Middle.cpp
+    Chain/Results.cpp
+    Chain/Softmax.cpp
+    Chain/Staging.cpp
+    Chain/TensorCores.cpp
     ChooseTeam.cpp
     ConvertToNVVM.cpp
     KernelBuilder.cpp

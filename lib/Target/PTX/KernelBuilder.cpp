@@ -44,6 +44,7 @@ Int Int::operator<<(Int other) const { return {*builder_, apply<arith::ShLIOp>(o
 Int Int::operator>>(Int other) const { return {*builder_, apply<arith::ShRSIOp>(other)}; }
 Int Int::operator&(int64_t bits) const { return {*builder_, apply<arith::AndIOp>(like(bits))}; }
 Int Int::min(Int other) const { return {*builder_, apply<arith::MinSIOp>(other)}; }
+Int Int::max(Int other) const { return {*builder_, apply<arith::MaxSIOp>(other)}; }
 Value Int::operator<(Int other) const {
   return apply<arith::CmpIOp>(other, arith::CmpIPredicate::slt);
 }
@@ -58,7 +59,7 @@ Int Int::trailingOnes() const {
 Int Int::operator/(const Size &divisor) const {
   KernelBuilder &b = *builder_;
   bool isNarrow = value_.getType().isInteger(32);
-  Size positive = max(divisor, 1);
+  Size positive = nf::max(divisor, 1);
   if (std::optional<int64_t> constant = positive.constant()) {
     if (isNarrow && *constant > INT32_MAX)
       return like(0);
@@ -78,7 +79,7 @@ Int Int::operator%(const Size &divisor) const {
   if (std::optional<int64_t> constant = divisor.constant();
       constant && *constant > 0 && *constant <= INT32_MAX)
     return {*builder_, apply<arith::RemUIOp>(like(*constant))};
-  Int factor = builder_->size(max(divisor, 1));
+  Int factor = builder_->size(nf::max(divisor, 1));
   return *this - *this / divisor * (value_.getType().isInteger(32) ? factor.narrow() : factor);
 }
 
@@ -153,11 +154,16 @@ Values KernelBuilder::whenOrZeros(Value mask, function_ref<Values()> body) {
   return branch.getResults();
 }
 
-Values KernelBuilder::updateWhen(Value condition, ValueRange values, function_ref<Values()> body) {
+Values KernelBuilder::choose(Value condition, function_ref<Values()> body,
+                             function_ref<Values()> otherwise) {
   return scf::IfOp::create(
              *this, condition, [&](OpBuilder &, Location) { scf::YieldOp::create(*this, body()); },
-             [&](OpBuilder &, Location) { scf::YieldOp::create(*this, values); })
+             [&](OpBuilder &, Location) { scf::YieldOp::create(*this, otherwise()); })
       .getResults();
+}
+
+Values KernelBuilder::updateWhen(Value condition, ValueRange values, function_ref<Values()> body) {
+  return choose(condition, body, [&] { return Values(values); });
 }
 
 Values KernelBuilder::loop(Int begin, Int end, Int step, ValueRange initial,

@@ -32,6 +32,7 @@ public:
   /// Keeps the sign.
   Int operator>>(Int other) const;
   Int min(Int other) const;
+  Int max(Int other) const;
 
   Int operator+(int64_t other) const { return *this + like(other); }
   Int operator-(int64_t other) const { return *this - like(other); }
@@ -86,6 +87,8 @@ public:
   void repeatUntil(llvm::function_ref<mlir::Value()> isDone);
   /// What `body` gives, or zeros where the mask is false.
   Values whenOrZeros(mlir::Value mask, llvm::function_ref<Values()> body);
+  Values choose(mlir::Value condition, llvm::function_ref<Values()> body,
+                llvm::function_ref<Values()> otherwise);
   /// What `body` gives, or `values` where the condition is false.
   Values updateWhen(mlir::Value condition, mlir::ValueRange values,
                     llvm::function_ref<Values()> body);

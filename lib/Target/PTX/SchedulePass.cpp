@@ -1,7 +1,10 @@
 // Replaces each kernel.launch by a gpu.func.
+#include "Chain/ChainLaunch.h"
 #include "Kernels.h"
 #include "Passes.h"
 #include "Product/ProductLaunch.h"
+
+#include "normfuse/Dialect/Kernel/IR/Chain.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
@@ -23,6 +26,8 @@ public:
   FailureOr<ScheduledLaunch> operator()(kernel::LaunchOp op) {
     if (kernel::productOf(op))
       return scheduleProduct(kernels_, op, context_, overrides_);
+    if (kernel::chainOf(op))
+      return scheduleChain(kernels_, op, context_, overrides_);
     std::vector<kernel::NestAnalysis> nests;
     for (kernel::NestOp nest : op.getOps<kernel::NestOp>())
       nests.emplace_back(nest);

@@ -28,8 +28,6 @@ TileShape shapeNamed(int tile) {
   }
 }
 
-/// Not the card's own number, so that one program serves every card.
-constexpr int64_t kUsualMultiprocessors = 128;
 /// What every card allows a block, and an H100 allows two.
 constexpr int kUsualSharedBytes = 99 * 1024;
 /// The least depth that is worth a block of its own.

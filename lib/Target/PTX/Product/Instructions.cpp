@@ -79,6 +79,10 @@ Value roundToTF32(KernelBuilder &b, Value bits) {
   return callIntrinsic(b, b.getI32Type(), "f2tf32.rna", number);
 }
 
+Value powerOfTwo(KernelBuilder &b, Value exponent) {
+  return callIntrinsic(b, b.getF32Type(), "ex2.approx.ftz.f32", exponent);
+}
+
 Int permuteBytes(KernelBuilder &b, Int word, int selector) {
   return {b, callIntrinsic(b, b.getI32Type(), "prmt",
                            {word.value(), word.value(), word.like(selector).value()})};
@@ -112,20 +116,57 @@ SharedMatrix SharedMatrix::advanced(int bytes) const {
   return {descriptor + bytes / kDescriptorUnit, isTransposed};
 }
 
-Values startMultiplying(KernelBuilder &b, Type element, SharedMatrix left, SharedMatrix right,
-                        ValueRange sums) {
+static Value wholeDescriptorOf(KernelBuilder &b, SharedMatrix matrix) {
   // The upper word has the distance between groups of eight lines, and the kind of swizzle.
   constexpr int kUpperWord = (kSwizzleBytes / kDescriptorUnit) | (1 << 30);
-  auto whole = [&](SharedMatrix matrix) -> Value {
-    Value words = b.join({matrix.descriptor.value(), matrix.descriptor.like(kUpperWord).value()});
-    return LLVM::BitcastOp::create(b, b.getI64Type(), words);
-  };
-  size_t count = sums.size();
+  Value words = b.join({matrix.descriptor.value(), matrix.descriptor.like(kUpperWord).value()});
+  return LLVM::BitcastOp::create(b, b.getI64Type(), words);
+}
+
+/// A `wgmma` up to its factors.
+static std::string multiplicationOf(Type element, size_t sums) {
+  return llvm::formatv("wgmma.mma_async.sync.aligned.m64n{0}k16.f32.{1}.{1} {2}", 2 * sums,
+                       element.isF16() ? "f16" : "bf16", "{" + placeholders(0, sums) + "}");
+}
+
+Values startMultiplying(KernelBuilder &b, Type element, SharedMatrix left, SharedMatrix right,
+                        ValueRange sums) {
   std::string text = llvm::formatv(
-      "wgmma.mma_async.sync.aligned.m64n{0}k16.f32.{1}.{1} {2}, {3}, 1, 1, 1, {4}, {5};", 2 * count,
-      element.isF16() ? "f16" : "bf16", "{" + placeholders(0, count) + "}",
-      placeholders(2 * count, 2), int{left.isTransposed}, int{right.isTransposed});
-  return updateSums(b, text, sums, {whole(left), whole(right)});
+      "{0}, {1}, 1, 1, 1, {2}, {3};", multiplicationOf(element, sums.size()),
+      placeholders(2 * sums.size(), 2), int{left.isTransposed}, int{right.isTransposed});
+  return updateSums(b, text, sums, {wholeDescriptorOf(b, left), wholeDescriptorOf(b, right)});
+}
+
+Values startMultiplying(KernelBuilder &b, Type element, ValueRange left, SharedMatrix right,
+                        ValueRange sums) {
+  size_t first = 2 * sums.size();
+  std::string text =
+      llvm::formatv("{0}, {1}, {2}, 1, 1, 1, {3};", multiplicationOf(element, sums.size()),
+                    "{" + placeholders(first, left.size()) + "}",
+                    placeholders(first + left.size(), 1), int{right.isTransposed});
+  Values operands(left);
+  operands.push_back(wholeDescriptorOf(b, right));
+  return updateSums(b, text, sums, operands);
+}
+
+Values startProduct(KernelBuilder &b, Type element, SharedMatrix left, SharedMatrix right,
+                    int columns) {
+  size_t sums = columns / 2;
+  std::string text =
+      llvm::formatv("{0}, {1}, 0, 1, 1, {2}, {3};", multiplicationOf(element, sums),
+                    placeholders(sums, 2), int{left.isTransposed}, int{right.isTransposed});
+  SmallVector<std::string> constraints(sums, "=f");
+  constraints.append(2, "l");
+  return fieldsOf(b, emitAssembly(b, structOf(b.getF32Type(), sums), text, constraints,
+                                  {wholeDescriptorOf(b, left), wholeDescriptorOf(b, right)}));
+}
+
+void fenceRegisters(KernelBuilder &b, Values &sums, Values &words) {
+  for (Value word : words)
+    sums.push_back(LLVM::BitcastOp::create(b, b.getF32Type(), word));
+  sums = updateSums(b, "wgmma.fence.sync.aligned;", sums);
+  for (Value &word : llvm::reverse(words))
+    word = LLVM::BitcastOp::create(b, b.getI32Type(), sums.pop_back_val());
 }
 
 void fenceSums(KernelBuilder &b) { execute(b, "wgmma.fence.sync.aligned;"); }

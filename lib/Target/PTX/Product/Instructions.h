@@ -9,6 +9,8 @@ namespace nf::ptx {
 Values loadMatrices(KernelBuilder &b, mlir::Value line, bool transposes);
 /// The TF32 nearest to the f32 with these bits, as an i32.
 mlir::Value roundToTF32(KernelBuilder &b, mlir::Value bits);
+/// `ex2.approx.ftz` of an f32.
+mlir::Value powerOfTwo(KernelBuilder &b, mlir::Value exponent);
 /// `prmt` of one word.
 Int permuteBytes(KernelBuilder &b, Int word, int selector);
 /// `mma.sync` on 16x8 sums: four i32 of the left operand, two of the right, and four f32.
@@ -28,8 +30,16 @@ struct SharedMatrix {
 /// Starts `wgmma` on 64 rows and 16 of depth. There are twice as many columns as `sums`.
 Values startMultiplying(KernelBuilder &b, mlir::Type element, SharedMatrix left, SharedMatrix right,
                         mlir::ValueRange sums);
+/// The same with each warp's 16 rows of the left operand in four i32, as `mma.sync` takes them.
+Values startMultiplying(KernelBuilder &b, mlir::Type element, mlir::ValueRange left,
+                        SharedMatrix right, mlir::ValueRange sums);
+/// The same with no earlier sums to add to.
+Values startProduct(KernelBuilder &b, mlir::Type element, SharedMatrix left, SharedMatrix right,
+                    int columns);
 /// Must come between any other use of registers and their use as sums.
 void fenceSums(KernelBuilder &b);
+/// The same, and replaces the values, so that nothing which computes them can move past it.
+void fenceRegisters(KernelBuilder &b, Values &sums, Values &words);
 void commitMultiplications(KernelBuilder &b);
 /// Gives `sums` back, so that nothing which uses them can move before the wait.
 Values awaitMultiplications(KernelBuilder &b, int groupsLeft, mlir::ValueRange sums);

@@ -7,9 +7,7 @@
 using namespace mlir;
 
 namespace nf::ptx {
-namespace {
 
-/// From the lowest element that a store writes to the highest.
 WrittenBuffer rangeOf(KernelBuilder &b, kernel::StoreOp store) {
   constexpr int64_t kWordBits = 32;
   auto nest = cast<kernel::NestOp>(store->getParentOp());
@@ -37,6 +35,8 @@ std::string locationOf(kernel::LaunchOp op) {
   return llvm::formatv("{0}:{1}:{2}", place.getFilename().getValue(), place.getLine(),
                        place.getColumn());
 }
+
+namespace {
 
 class ProductLauncher {
 public:

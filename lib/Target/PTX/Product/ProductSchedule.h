@@ -14,6 +14,8 @@ inline constexpr int kFragmentRows = 16, kFragmentBytes = 32;
 inline constexpr int kPatchColumns = 64;
 /// A coordinate in a tensor map has 32 bits, and may lie some tiles beyond the end.
 inline constexpr int64_t kLongestMappedAxis = INT32_MAX - 1024;
+/// Not the card's own number, so that one program serves every card.
+inline constexpr int64_t kUsualMultiprocessors = 128;
 
 /// What multiplies.
 enum class Unit : uint8_t { FMA, MMA, WGMMA };

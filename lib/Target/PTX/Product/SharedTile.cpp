@@ -26,6 +26,12 @@ OperandTile::OperandTile(KernelBuilder &b, const ProductSchedule &schedule,
       slotBytes_(schedule.slotBytesOf(operand)), feedBytes_(slotBytes_ / operand.feeds),
       slots_(schedule.slotsOf(operand)) {}
 
+OperandTile::OperandTile(KernelBuilder &b, int elementBytes, int lines, int lineBytes, int slots,
+                         Value memory)
+    : b_(&b), memory_(memory), isAcrossRows_(false), elementBytes_(elementBytes), lines_(lines),
+      panelLineBytes_(kLineBytes), pieceBytes_(kAccessBytes), slotBytes_(lines * lineBytes),
+      feedBytes_(slotBytes_), slots_(slots) {}
+
 OperandTile OperandTile::inSlot(Int turn) const {
   OperandTile tile = *this;
   tile.memory_ = b_->advance(memory_, b_->getI8Type(), turn % slots_ * slotBytes_);

@@ -12,6 +12,9 @@ class OperandTile {
 public:
   OperandTile(KernelBuilder &b, const ProductSchedule &schedule, const OperandSchedule &operand,
               mlir::Value memory);
+  /// Of `lines` rows with the depth along them, each a whole number of panels.
+  OperandTile(KernelBuilder &b, int elementBytes, int lines, int lineBytes, int slots,
+              mlir::Value memory);
 
   /// The same in slot `turn` of the ring, which wraps around.
   OperandTile inSlot(Int turn) const;

@@ -20,10 +20,8 @@ static Span spanOfTile(KernelBuilder &b, Int tile, int tileRows, const Size &row
   return {first, (b.size(rows) - first).min(b.size(tileRows)).narrow()};
 }
 
-/// Goes down bands of a few rows of tiles, so that the blocks which run together take a squarish
-/// part of the result, and find each other's operands in the L2 cache.
-static std::pair<Int, Int> rowAndColumnOf(KernelBuilder &b, Int number, const Size &rows,
-                                          const Size &columns) {
+std::pair<Int, Int> rowAndColumnOf(KernelBuilder &b, Int number, const Size &rows,
+                                   const Size &columns) {
   constexpr int64_t kBandRows = 8;
   Int top = number / (columns * kBandRows) * kBandRows, inBand = number % (columns * kBandRows);
   Value isWhole = top + (kBandRows - 1) < b.size(rows);

@@ -50,6 +50,11 @@ struct Step {
   mlir::Value holds(KernelBuilder &b, Coordinate depth) const;
 };
 
+/// Goes down bands of a few rows of tiles, so that the blocks which run together take a squarish
+/// part of the result, and find each other's operands in the L2 cache.
+std::pair<Int, Int> rowAndColumnOf(KernelBuilder &b, Int number, const Size &rows,
+                                   const Size &columns);
+
 /// A tile of the result, and a share of its depth.
 class Tile {
 public:

@@ -1,0 +1,277 @@
+// Chooses a chain's instructions, the roles of its blocks, and their tiles.
+#include "ChainSchedule.h"
+
+using namespace mlir;
+
+namespace nf::ptx {
+namespace {
+
+/// Of a thread's 255, those for sums, scores and operands. The rest are for addresses and the
+/// middle.
+constexpr int kTileRegisters = 192;
+/// Of a line: the most that a block sums of one output, and the size of a chunk.
+constexpr int kCutBytes = 512, kChunkBytes = 256;
+/// The fewest columns that are worth a block of their own, and the most blocks that share a row.
+constexpr int64_t kLeastShare = 256, kMostShares = 64;
+
+/// How a block's warps divide its work; see Role.
+struct WarpShape {
+  int heldWarps, streamWarps, warpLines;
+  /// The longest and the shortest that are worth trying.
+  int warpStep, leastStep;
+};
+
+class ChainChooser {
+public:
+  ChainChooser(const kernel::Chain &chain, SizeFacts &facts, const TargetOptions &options,
+               const Overrides &overrides)
+      : chain_(chain), facts_(facts), options_(options), overrides_(overrides),
+        feedBytes_(bytesOf(chain.feedType())), sumBytes_(std::max(feedBytes_, 4)),
+        rows_(chain.groupCount() * chain.m) {}
+
+  ChainChoice choose() {
+    bool hasTensorCores =
+        feedBytes_ == 2 || (feedBytes_ == 4 && options_.precision == Precision::TF32);
+    // Chunks and short steps fit any chain.
+    ChainSchedule warps = *scheduleFor(hasTensorCores ? Unit::MMA : Unit::FMA);
+    warps.splits = splitsOf(warps);
+    if (!warps.splits && wantsWarpgroups())
+      if (std::optional<ChainSchedule> warpgroups = scheduleFor(Unit::WGMMA))
+        return {*warpgroups, warps};
+    return {warps};
+  }
+
+private:
+  std::optional<ChainSchedule> scheduleFor(Unit unit) {
+    unit_ = unit;
+    ChainSchedule schedule{.unit = unit, .sumBytes = sumBytes_, .batches = chain_.batchCount()};
+    // Blocks that hold columns usually have two outputs, so they take longest and start first.
+    for (bool isDown : {true, false})
+      for (auto [index, output] : llvm::enumerate(chain_.outputs))
+        if (output.isSummedDown() == isDown)
+          assign(index, schedule);
+    for (Role &role : schedule.roles) {
+      role.middle = planMiddle(chain_, role);
+      if (!fit(role))
+        return std::nullopt;
+    }
+    return schedule;
+  }
+
+  /// Outputs share a role, and so its scores, while a thread has the registers for their sums.
+  void assign(size_t index, ChainSchedule &schedule) {
+    constexpr int kMostSumBytes = 1024;
+    const kernel::Chain::Output &output = chain_.outputs[index];
+    auto columnsOf = [&](size_t of) { return paddedWidthOf(chain_.outputs[of].matrix); };
+    auto hasRoom = [&](const Role &role) {
+      int columns = columnsOf(index);
+      for (const Role::Output &other : role.outputs)
+        columns += columnsOf(other.index);
+      return role.isDown == output.isSummedDown() && role.cuts == 1 &&
+             columns * sumBytes_ <= kMostSumBytes;
+    };
+    int cuts = llvm::divideCeilSigned(columnsOf(index) * feedBytes_, kCutBytes);
+    if (schedule.roles.empty() || cuts > 1 || !hasRoom(schedule.roles.back()))
+      schedule.roles.push_back({.isDown = output.isSummedDown(),
+                                .cuts = cuts,
+                                .lines = output.isSummedDown() ? chain_.n : rows_});
+    schedule.roles.back().outputs.push_back(
+        {index, choosePacking(kernel::NestAnalysis(output.epilogue), facts_)});
+  }
+
+  int padded(int columns) const {
+    return static_cast<int>(
+        llvm::alignTo(columns, unit_ == Unit::MMA ? kFragmentRows : kLineBytes / feedBytes_));
+  }
+  int paddedWidthOf(kernel::MatrixOp matrix) const {
+    return padded(static_cast<int>(matrix.getWidth()));
+  }
+
+  int lanesOf(kernel::MatrixOp matrix) {
+    int lanes = std::gcd(static_cast<int>(matrix.getWidth()), kAccessBytes / feedBytes_);
+    if (lanes == 1 || matrix.getStep() != 1)
+      return 1;
+    SmallVector<Size> starts{kernel::addressOf(matrix.getBuffer()) +
+                             matrix.getOffset() * feedBytes_};
+    for (const Size &stride : matrix.getStrides())
+      starts.push_back(stride * feedBytes_);
+    return facts_.areMultiples(starts, int64_t{lanes} * feedBytes_) ? lanes : 1;
+  }
+
+  /// Lists the scores that the role's feeds need, and what it streams for them and its outputs.
+  void stageMatrices(Role &role) {
+    role.scores.clear();
+    role.ring.clear();
+    auto tileOf = [&](const StagedMatrix &matrix) -> size_t {
+      for (auto [tile, known] : llvm::enumerate(role.ring))
+        if (role.cuts == 1 && kernel::isSameMatrix(known.op, matrix.op))
+          return tile;
+      role.ring.push_back(matrix);
+      return role.ring.size() - 1;
+    };
+    for (auto [index, score] : llvm::enumerate(chain_.scores)) {
+      auto takesIt = [index](Operation *op) {
+        auto sum = dyn_cast<kernel::SumOp>(op);
+        return sum && sum.getIndex() == index;
+      };
+      if (llvm::none_of(role.middle.beforeWeight, takesIt) &&
+          llvm::none_of(role.middle.rest, takesIt))
+        continue;
+      auto [held, streamed] = score;
+      if (role.isDown)
+        std::swap(held, streamed);
+      int columns = role.takesChunks ? kChunkBytes / feedBytes_ : paddedWidthOf(held);
+      Role::Score &own = role.scores.emplace_back(Role::Score{
+          index, {held, lanesOf(held), columns}, {streamed, lanesOf(streamed), columns}});
+      if (!role.takesChunks)
+        own.tile = tileOf(own.streamed);
+    }
+    for (Role::Output &output : role.outputs) {
+      kernel::MatrixOp matrix = chain_.outputs[output.index].matrix;
+      int columns = padded(llvm::divideCeilSigned(paddedWidthOf(matrix), role.cuts));
+      output.tile = tileOf({matrix, lanesOf(matrix), columns});
+    }
+  }
+
+  /// Whether tiles of 128 rows would leave much of a card idle. With no example, sizes are large.
+  bool isSmall() {
+    return facts_.isAtMost(rows_, 64) || facts_.isAtMost(chain_.batchCount() * ceilDiv(rows_, 128),
+                                                         kUsualMultiprocessors * 3 / 4);
+  }
+
+  /// The most lines that a block should hold.
+  int tileFor(const Role &role) {
+    if (overrides_.tile)
+      return *overrides_.tile;
+    if (!role.isDown && facts_.isAtMost(rows_, 16))
+      return unit_ == Unit::FMA && facts_.isAtMost(rows_, 4) ? 4 : 16;
+    return unit_ == Unit::FMA || isSmall() ? 64 : 128;
+  }
+
+  /// The best first. More lines for each warp read less of shared memory.
+  SmallVector<WarpShape> shapesFor(const Role &role) {
+    if (unit_ == Unit::WGMMA)
+      return {{8, 1, kFragmentRows, 128, 32}};
+    SmallVector<WarpShape> shapes;
+    int tile = tileFor(role);
+    // Few lines are bound by reading the stream, so the warps divide that.
+    if (unit_ == Unit::MMA) {
+      if (tile <= 16)
+        shapes.push_back({1, 4, kFragmentRows, 16, 16});
+      if (tile >= 128)
+        shapes.push_back({4, 1, 2 * kFragmentRows, 64, 32});
+      shapes.push_back({4, 1, kFragmentRows, 64, 16});
+      return shapes;
+    }
+    int most = 4 * kAccessBytes / feedBytes_;
+    if (tile <= 16)
+      shapes.push_back({1, 4, std::min(tile, most), 16, 8});
+    for (int lines = tile == 32 ? 8 : most; lines >= 4; lines /= 2)
+      shapes.push_back({4, 1, lines, 64, lines == 4 ? 8 : 16});
+    return shapes;
+  }
+
+  int registersOf(const Role &role) const {
+    int elements = role.warpLines * role.warpStep / kWarpThreads, words = sumBytes_ / 4;
+    int registers = static_cast<int>(std::max(role.scores.size(), role.outputs.size())) * elements;
+    for (const Role::Output &output : role.outputs)
+      registers += role.warpLines * role.columnsOf(output) / kWarpThreads;
+    registers *= words;
+    for (Operation *load : role.middle.early)
+      registers +=
+          words * (movesAlongHeld(load, chain_, role.isDown) ? elements : role.warpStep / 4);
+    if (role.keepsHeld)
+      for (const Role::Score &score : role.scores)
+        registers += role.warpLines * score.held.columns * feedBytes_ / 4 / kWarpThreads;
+    return registers;
+  }
+
+  /// Takes the longest step, and then the most stages, that fit.
+  bool fitSteps(Role &role, const WarpShape &shape, int leastStep, int64_t sharedBytes) const {
+    role.heldWarps = shape.heldWarps;
+    role.streamWarps = shape.streamWarps;
+    role.warpLines = shape.warpLines;
+    int mostStages = role.takesChunks ? 2 : std::max(overrides_.stages.value_or(3), 2);
+    // An `fma` takes its operands from registers too.
+    int registers = unit_ == Unit::FMA ? kTileRegisters - 32 : kTileRegisters;
+    for (role.warpStep = shape.warpStep; role.warpStep >= leastStep; role.warpStep /= 2)
+      for (role.stages = mostStages; role.stages >= 2; --role.stages)
+        if (registersOf(role) <= registers &&
+            SharedLayout(role, unit_, sumBytes_).bytes <= sharedBytes)
+          return true;
+    return false;
+  }
+
+  bool fitShape(Role &role, const WarpShape &shape) {
+    // Two blocks on a multiprocessor fill each other's waits.
+    int64_t half = (options_.target == Target::SM90A ? 113 : 81) * int64_t{1024};
+    if (unit_ != Unit::WGMMA &&
+        fitSteps(role, shape, std::max(shape.leastStep, std::min(shape.warpStep, 32)), half))
+      return true;
+    bool isOptional = unit_ == Unit::MMA && shape.warpLines > kFragmentRows;
+    return !isOptional &&
+           fitSteps(role, shape, shape.leastStep, sharedBytesPerBlock(options_.target, facts_));
+  }
+
+  bool fit(Role &role) {
+    for (bool takesChunks : {false, true}) {
+      if (takesChunks && unit_ == Unit::WGMMA)
+        break;
+      role.takesChunks = takesChunks;
+      stageMatrices(role);
+      for (const WarpShape &shape : shapesFor(role)) {
+        if (!fitShape(role, shape))
+          continue;
+        role.keepsHeld = unit_ == Unit::MMA && !takesChunks;
+        role.keepsHeld &= registersOf(role) <= kTileRegisters - 32;
+        return true;
+      }
+    }
+    return false;
+  }
+
+  /// Only the choice to split is guarded, so a growing `N` crosses one bound.
+  std::optional<Size> splitsOf(const ChainSchedule &schedule) {
+    const Role &role = schedule.roles.front();
+    if (chain_.outputs.size() > 1 || role.isDown || overrides_.splits == 1)
+      return std::nullopt;
+    if (overrides_.splits)
+      return Size(*overrides_.splits);
+    Size blocks = schedule.blocksOf(role);
+    if (!facts_.isAtMost(blocks, kUsualMultiprocessors * 3 / 4) ||
+        !facts_.isAtMost(-chain_.n, -2 * kLeastShare - 1))
+      return std::nullopt;
+    Size room = floorDiv(2 * Size::symbol(kMultiprocessorsSymbol), max(blocks, 1));
+    return max(min(min(room, kMostShares), ceilDiv(chain_.n, kLeastShare)), 1);
+  }
+
+  bool wantsWarpgroups() {
+    if (options_.target != Target::SM90A || feedBytes_ != 2 || overrides_.wgmma == 0)
+      return false;
+    if (overrides_.wgmma == 1)
+      return true;
+    // A narrow matrix would be mostly padding.
+    auto suits = [&](kernel::MatrixOp matrix) {
+      return matrix.getWidth() > 32 && lanesOf(matrix) * feedBytes_ == kAccessBytes;
+    };
+    return llvm::all_of(chain_.middle->getBlock()->getOps<kernel::MatrixOp>(), suits) &&
+           (overrides_.tile ? *overrides_.tile >= 128 : !isSmall());
+  }
+
+  const kernel::Chain &chain_;
+  SizeFacts &facts_;
+  const TargetOptions &options_;
+  const Overrides &overrides_;
+  int feedBytes_, sumBytes_;
+  Size rows_;
+  Unit unit_ = Unit::FMA;
+};
+
+} // namespace
+
+ChainChoice chooseChainSchedule(const kernel::Chain &chain, SizeFacts &facts,
+                                const TargetOptions &options, const Overrides &overrides) {
+  return ChainChooser(chain, facts, options, overrides).choose();
+}
+
+} // namespace nf::ptx
