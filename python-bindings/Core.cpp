@@ -53,6 +53,13 @@ void defineModule(nb::module_ &core) {
       .def("tuned", [](const Module &module,
                        SymbolValues schedule) { return module.tuned(std::move(schedule)); })
       .def("with_tf32", [](const Module &module) { return module.withPrecision(Precision::TF32); })
+      .def(
+          "with_tape",
+          [](const Module &module, std::vector<std::string> pinned,
+             std::vector<std::string> recomputed, std::optional<int64_t> budget) {
+            return module.withTape({std::move(pinned), std::move(recomputed), budget});
+          },
+          nb::arg(), nb::arg(), nb::arg().none())
       .def("docstrings",
            [](const Module &module) {
              nb::dict docstrings;

@@ -5,6 +5,8 @@
 
 namespace nf {
 
+constexpr double kRoundingError = 1e-13;
+
 size_t FlowNetwork::addNode() {
   outgoing_.emplace_back();
   return outgoing_.size() - 1;
@@ -12,7 +14,7 @@ size_t FlowNetwork::addNode() {
 
 void FlowNetwork::addEdge(size_t from, size_t to, double capacity) {
   outgoing_[from].push_back(edges_.size());
-  edges_.push_back({to, capacity});
+  edges_.push_back({to, capacity, capacity == kUnlimited ? 0 : capacity * kRoundingError});
   outgoing_[to].push_back(edges_.size());
   edges_.push_back({from, 0});
 }
@@ -23,7 +25,7 @@ std::vector<size_t> FlowNetwork::pathsToSink() const {
   for (size_t i = 0; i < queue.size() && next[kSource] == kUnreached; ++i) {
     for (size_t edge : outgoing_[queue[i]]) {
       size_t from = edges_[edge].to;
-      if (next[from] == kUnreached && edges_[edge ^ 1].spare > 0) {
+      if (next[from] == kUnreached && edges_[edge ^ 1].spare > edges_[edge ^ 1].noise) {
         next[from] = edge ^ 1;
         queue.push_back(from);
       }
@@ -32,12 +34,14 @@ std::vector<size_t> FlowNetwork::pathsToSink() const {
   return next;
 }
 
-std::vector<bool> FlowNetwork::cut() {
+std::optional<std::vector<bool>> FlowNetwork::cut() {
   std::vector<size_t> next = pathsToSink();
   for (; next[kSource] != kUnreached; next = pathsToSink()) {
     double flow = kUnlimited;
     for (size_t node = kSource; node != kSink; node = edges_[next[node]].to)
       flow = std::min(flow, edges_[next[node]].spare);
+    if (flow == kUnlimited)
+      return std::nullopt;
     for (size_t node = kSource; node != kSink; node = edges_[next[node]].to) {
       edges_[next[node]].spare -= flow;
       edges_[next[node] ^ 1].spare += flow;

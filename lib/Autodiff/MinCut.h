@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <limits>
+#include <optional>
 #include <vector>
 
 namespace nf {
@@ -14,14 +15,15 @@ public:
 
   size_t addNode();
   void addEdge(size_t from, size_t to, double capacity);
-  /// By node: whether it is on the sink's side of the minimum cut that lies nearest the sink. Every
-  /// path from the source to the sink must have an edge of finite capacity.
-  std::vector<bool> cut();
+  /// By node: whether it is on the sink's side of the minimum cut that lies nearest the sink.
+  /// Nothing if some path from the source to the sink has no edge of finite capacity.
+  std::optional<std::vector<bool>> cut();
 
 private:
   struct Edge {
     size_t to;
     double spare;
+    double noise = 0; ///< So little to spare is a rounding error, and must not decide a tie.
   };
   static constexpr size_t kUnreached = std::numeric_limits<size_t>::max();
   /// By node: the first edge of a shortest path to the sink that has capacity to spare.

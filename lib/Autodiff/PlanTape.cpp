@@ -1,73 +1,16 @@
-// Chooses the tape as a minimum cut between what the forward pass has and what the backward pass
-// needs. Norms are bound by memory, so a value costs its bytes and arithmetic costs nothing; but a
-// reduction is never redone, since that takes another sweep, and neither is a product.
-#include "MinCut.h"
+// Chooses the tape, within the user's budget, and gives the backward pass its forward values.
 #include "Tape.h"
+#include "TapeCut.h"
 
 #include "normfuse/Autodiff/Passes.h"
 #include "normfuse/Dialect/NF/Transforms/FormulaPass.h"
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"
-#include "llvm/ADT/MapVector.h"
 
 using namespace mlir;
 
 namespace nf {
 namespace {
-
-/// A kept value is written and read, and holds memory meanwhile. An argument is only read.
-constexpr double kKeepingFactor = 2.25;
-/// Of two values as large, that is kept which a product may have to store for the next kernel
-/// anyway.
-constexpr double kEpilogueDiscount = 0.95;
-/// Of two views of one value, that is kept whose heads are not yet split off and transposed.
-constexpr double kCostOfAxis = 1e-4;
-
-/// The plan depends on no call's sizes, so that all programs of a signature share one tape. Every
-/// symbol counts as one large number, which keeps a reshaped value as large as it was.
-class NominalSizes {
-public:
-  explicit NominalSizes(func::FuncOp function) {
-    function.walk([&](Operation *op) {
-      for (Value operand : op->getOperands())
-        for (const Size &size : shapeOf(operand))
-          while (symbol_ > 2 && !valueOf(size))
-            symbol_ /= 2;
-    });
-  }
-
-  double elementsOf(Value value) const {
-    double count = 1;
-    for (const Size &size : shapeOf(value))
-      count *= static_cast<double>(std::max<int64_t>(valueOf(size).value_or(symbol_), 1));
-    return count;
-  }
-
-private:
-  std::optional<int64_t> valueOf(const Size &size) const {
-    return size.substitute([&](const std::string &) { return Size(symbol_); }).constant();
-  }
-
-  int64_t symbol_ = 1 << 16;
-};
-
-/// A rounded value loses nothing in the type that it was rounded to.
-Type keptType(Value value) {
-  auto rounded = value.getDefiningOp<RoundOp>();
-  Type element = typeOf(value).getElementType();
-  bool isNarrower =
-      rounded && rounded.getTo().getIntOrFloatBitWidth() < element.getIntOrFloatBitWidth();
-  return isNarrower ? rounded.getTo() : element;
-}
-
-double bytesOf(Type element) { return byteWidth(dtypeOf(element)); }
-
-/// A mean counts too: nf-plan-reductions may give it other bits than its sum and a division would.
-bool isStatistic(Operation *op) {
-  return isa<ReduceOp, DotOp>(op) ||
-         (isa<DivOp>(op) && op->getOperand(0).getDefiningOp<ReduceOp>() &&
-          op->getOperand(1).getDefiningOp<SizeOp>());
-}
 
 /// The `y` of `y = select(x <= 0, 0, x)` or `select(x > 0, x, 0)`, which compares with 0 as x does.
 Value rectifiedBy(CompareOp mask) {
@@ -112,61 +55,38 @@ void takeMasksFromOperands(func::FuncOp function) {
   }
 }
 
-class TapePlanner {
+class TapeWriter {
 public:
-  explicit TapePlanner(func::FuncOp function)
-      : function_(function), sizes_(function), backward_(backwardValues(function)),
-        afterProducts_(valuesAfterProducts(function)), tiles_(tileValues(function)) {
-    SmallVector<Value> results;
-    for (OpOperand &returned : function.front().getTerminator()->getOpOperands()) {
-      if (Port::ofResult(function, returned.getOperandNumber()).role == Port::Role::Gradient)
-        demands_.push_back(&returned);
-      else
-        results.push_back(returned.get());
-    }
-    forward_ = valuesBehind(results);
-    for (Operation &op : function.front().without_terminator())
-      if (op.getNumResults() == 1 && backward_.contains(op.getResult(0)))
-        llvm::append_range(demands_, llvm::make_pointer_range(op.getOpOperands()));
-    llvm::erase_if(demands_, [&](OpOperand *use) { return backward_.contains(use->get()); });
-  }
+  explicit TapeWriter(const TapeCut &cut) : cut_(cut) {}
 
-  void run() {
-    buildNetwork();
-    std::vector<bool> isBackward = network_.cut();
-    OpBuilder builder(function_.getContext());
+  void write(const Fates &fates, MLIRContext *context) {
+    OpBuilder builder(context);
     IRMapping inBackward;
-    for (auto &[value, node] : nodes_) {
-      if (!isBackward[node.out])
-        continue;
-      if (node.argument) {
-        inBackward.map(value, value);
-        continue;
-      }
+    for (auto [value, fate] : fates) {
       builder.setInsertionPointAfterValue(value);
-      if (isBackward[node.in])
+      if (fate == Fate::Recomputed)
         builder.clone(*value.getDefiningOp(), inBackward);
       else
-        inBackward.map(value, keepAsUsed(Expr(builder, value.getLoc(), value)).value());
+        inBackward.map(value, fate == Fate::Argument
+                                  ? value
+                                  : keepAsUsed(Expr(builder, value.getLoc(), value)).value());
     }
-    for (OpOperand *use : demands_)
+    for (OpOperand *use : cut_.demands())
       use->set(inBackward.lookup(use->get()));
   }
 
 private:
-  struct Node {
-    size_t in, out;         ///< To cut the edge between them is to keep the value.
-    BlockArgument argument; ///< The argument that the value is only a view of.
-    double elements;
-  };
-
   static Expr keep(const Expr &value) {
+    auto wish = value.value().getDefiningOp<TapeWishOp>();
+    bool isPinned = wish && wish.getPinned();
     // Without its axes of size 1, an entry has no more axes than an argument can.
-    Shape shape;
-    for (int64_t axis : longAxes(value.shape()))
-      shape.push_back(value.shape()[axis]);
+    Shape shape(value.shape());
+    if (!isPinned)
+      llvm::erase(shape, 1);
     Value kept = value.convert(keptType(value)).reshape(shape);
     Value entry = value.make<TapeSaveOp>(SavedType::get(kept.getContext(), typeOf(kept)), kept);
+    if (isPinned)
+      entry.getDefiningOp()->setAttr(kPinnedAttribute, wish.getLabelAttr());
     return value.make<TapeLoadOp>(kept.getType(), entry)
         .reshape(value.shape())
         .convert(typeOf(value).getElementType());
@@ -182,7 +102,7 @@ private:
     SmallVector<Operation *> views;
     for (bool goesOn = isChainedResult(value.getDefiningOp()); goesOn;) {
       auto next = llvm::find_if(value.getUsers(), [&](Operation *user) {
-        return isa<ReshapeOp, TransposeOp>(user) && forward_.contains(user->getResult(0));
+        return isa<ReshapeOp, TransposeOp>(user) && cut_.isForward(user->getResult(0));
       });
       goesOn = next != value.getUsers().end();
       if (goesOn) {
@@ -207,76 +127,76 @@ private:
         .reshape(value.shape());
   }
 
-  void buildNetwork() {
-    DenseSet<Value> needed =
-        valuesBehind(llvm::map_to_vector(demands_, [](OpOperand *use) { return use->get(); }));
-    for (BlockArgument argument : function_.getArguments())
-      largest_ = std::max(largest_, sizes_.elementsOf(argument));
-    for (BlockArgument argument : function_.getArguments())
-      if (needed.contains(argument))
-        addNode(argument);
-    for (Operation &op : function_.front())
-      if (op.getNumResults() == 1 && needed.contains(op.getResult(0)))
-        addNode(op.getResult(0));
-    for (OpOperand *use : demands_)
-      network_.addEdge(nodes_[use->get()].out, FlowNetwork::kSink, FlowNetwork::kUnlimited);
-  }
-
-  void addNode(Value value) {
-    Node node{network_.addNode(), network_.addNode(), dyn_cast<BlockArgument>(value),
-              sizes_.elementsOf(value)};
-    if (node.argument && Port::ofArgument(function_, node.argument.getArgNumber()).isState)
-      node.argument = nullptr;
-    Operation *op = value.getDefiningOp();
-    if (op && (op->hasTrait<trait::View>() || isa<ConvertOp>(op))) {
-      const Node &input = nodes_[op->getOperand(0)];
-      node.argument = input.argument;
-      node.elements = node.argument ? std::min(node.elements, input.elements) : node.elements;
-    }
-
-    double bytes = isKeptInBits(value, afterProducts_) ? 0.125 : bytesOf(keptType(value));
-    double cost = kKeepingFactor * std::max(node.elements, 1.0) * bytes;
-    if (afterProducts_.contains(value))
-      cost *= kEpilogueDiscount;
-    if (!tiles_.empty())
-      cost *= 1 + kCostOfAxis * static_cast<double>(rankOf(value));
-    // Weights and scalars stay in the cache; keeping something in their place would save nothing.
-    if (node.argument)
-      cost = node.elements < largest_ || node.elements <= 1
-                 ? 0
-                 : node.elements * bytesOf(typeOf(node.argument).getElementType());
-    bool isTile = tiles_.contains(value);
-    network_.addEdge(node.in, node.out, isTile ? FlowNetwork::kUnlimited : cost);
-    if (!op || node.argument || (isStatistic(op) && forward_.contains(value) && !isTile))
-      network_.addEdge(FlowNetwork::kSource, node.in, FlowNetwork::kUnlimited);
-    else
-      for (Value operand : op->getOperands())
-        network_.addEdge(nodes_[operand].out, node.in, FlowNetwork::kUnlimited);
-    nodes_[value] = node;
-  }
-
-  func::FuncOp function_;
-  NominalSizes sizes_;
-  DenseSet<Value> backward_, forward_, afterProducts_, tiles_;
-  /// Where the backward pass uses a value that needs no cotangent.
-  SmallVector<OpOperand *> demands_;
-  FlowNetwork network_;
-  llvm::MapVector<Value, Node> nodes_; ///< In the order of their definitions.
-  double largest_ = 0;
+  const TapeCut &cut_;
 };
+
+/// The multiplications that it takes to redo one element of a product.
+Size workPerElement(DotOp dot) {
+  Size depth = countAlong(dot.getDomain(), dot.getAxes());
+  return dot.getTile() ? 2 * depth : depth;
+}
 
 struct PlanTapePass : FormulaPass<PlanTapePass> {
   static constexpr StringLiteral kName = "nf-plan-tape";
   static constexpr StringLiteral kSummary = "Choose what the backward pass keeps and recomputes";
 
-  static void run(func::FuncOp function) {
-    takeMasksFromOperands(function);
-    TapePlanner(function).run();
+  PlanTapePass(SizeFacts *facts, std::optional<int64_t> bytes) : given(facts) {
+    budget = bytes.value_or(kNoBudget);
   }
+  PlanTapePass(const PlanTapePass &other) : FormulaPass(other), given(other.given) {}
+
+  void run(func::FuncOp function) {
+    takeMasksFromOperands(function);
+    TapeCut cut(function);
+    std::optional<Fates> fates = cut.solve();
+    if (!fates)
+      emitError(function.getLoc(), "a value that is to be recomputed must be kept, since it is a "
+                                   "State's old value or the result of a reduction");
+    else if (budget != kNoBudget)
+      fates = meetBudget(function, cut, *fates);
+    if (!fates)
+      return signalPassFailure();
+    TapeWriter(cut).write(*fates, &getContext());
+    for (TapeWishOp wish : llvm::make_early_inc_range(function.getOps<TapeWishOp>())) {
+      wish.replaceAllUsesWith(wish.getInput());
+      wish.erase();
+    }
+  }
+
+  /// Lets one product after another be redone, the cheapest first. Each question about a size
+  /// leaves a guard, so both directions get the same answers for any call.
+  std::optional<Fates> meetBudget(func::FuncOp function, TapeCut &cut, Fates fates) {
+    SizeFacts none;
+    SizeFacts &facts = given ? *given : none;
+    while (!facts.isAtMost(cut.bytesOf(fates), budget)) {
+      SmallVector<DotOp> products = cut.protectedProducts();
+      if (products.empty()) {
+        std::optional<int64_t> least = facts.valueOf(cut.bytesOf(fates));
+        emitError(function.getLoc(), "the tape cannot meet its budget of ")
+            << budget.getValue() << " bytes: "
+            << (least ? "its statistics and pinned values alone take " + std::to_string(*least)
+                      : "its size is open; give every size, or an example");
+        return std::nullopt;
+      }
+      DotOp cheapest = products.front();
+      for (DotOp dot : products)
+        if (!facts.isAtMost(workPerElement(cheapest) - workPerElement(dot), 0))
+          cheapest = dot;
+      cut.allowToRedo(cheapest);
+      fates = *cut.solve();
+    }
+    return fates;
+  }
+
+  static constexpr int64_t kNoBudget = INT64_MAX;
+  SizeFacts *given;
+  Option<int64_t> budget{*this, "budget", llvm::cl::desc("The most bytes on the tape")};
 };
 
 } // namespace
 
-std::unique_ptr<Pass> createPlanTapePass() { return std::make_unique<PlanTapePass>(); }
+std::unique_ptr<Pass> createPlanTapePass(SizeFacts *facts, std::optional<int64_t> budget) {
+  return std::make_unique<PlanTapePass>(facts, budget);
+}
 
 } // namespace nf

@@ -1,4 +1,5 @@
 // Cuts the joint function at its tape ops.
+#include "Labels.h"
 #include "Tape.h"
 
 #include "normfuse/Autodiff/Passes.h"
@@ -11,32 +12,13 @@ using namespace mlir;
 namespace nf {
 namespace {
 
-/// The variable that an entry holds, or else the op that made it and where.
-std::string labelOf(TapeSaveOp save) {
-  if (auto named = dyn_cast<NameLoc>(save.getLoc()))
-    return named.getName().str();
-  Operation *op = save.getInput().getDefiningOp();
-  while (isa_and_present<ConvertOp, StopGradientOp, ReshapeOp>(op))
-    op = op->getOperand(0).getDefiningOp();
-  std::string label = op ? op->getName().stripDialect().str() : "argument";
-  if (auto reduce = dyn_cast_if_present<ReduceOp>(op))
-    label = stringifyReduceKind(reduce.getKind());
-  if (isa_and_present<DotOp, CompareOp>(op))
-    label = isa<DotOp>(op) ? "product" : "comparison";
-  if (isa_and_present<DivOp>(op) && op->getOperand(1).getDefiningOp<SizeOp>())
-    label = "mean";
-  if (auto place = save.getLoc()->findInstanceOf<FileLineColLoc>())
-    label += " at " + std::to_string(place.getLine()) + ":" + std::to_string(place.getColumn());
-  return label;
-}
-
 std::vector<Port> tapePorts(func::FuncOp function) {
   DenseSet<Value> afterProducts = valuesAfterProducts(function);
   std::vector<Port> ports;
-  for (TapeSaveOp save : function.getOps<TapeSaveOp>()) {
-    Port port{Port::Role::Tape, static_cast<int>(ports.size()), labelOf(save)};
+  for (auto [save, label] : llvm::zip_equal(function.getOps<TapeSaveOp>(), labelsOfTape(function))) {
+    Port port{Port::Role::Tape, static_cast<int>(ports.size()), label};
     Shape padded(shapeOf(save.getInput()));
-    if (isKeptInBits(save.getInput(), afterProducts)) {
+    if (isKeptInBits(save.getInput(), afterProducts) && !save->hasAttr(kPinnedAttribute)) {
       port.bits = padded;
       padded.back() = pitchInBits(padded.back());
     }

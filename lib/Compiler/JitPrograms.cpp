@@ -53,8 +53,8 @@ Result<Specialization> JitPrograms::specialize(std::span<const ArgumentType> typ
 
 Request JitPrograms::forwardRequest(const Specialization &specialization, ParameterSet gradients,
                                     Target target) {
-  Request request = specialization.request(
-      {target, options_.cpu, options_.schedule, options_.precision}, gradients);
+  Request request = specialization.request(options_, gradients);
+  request.target.target = target;
   for (const std::string &name : specialization.interface.shapingSizes) {
     auto size = specialization.sizes.find(name);
     if (size == specialization.sizes.end() || size->second == 0)

@@ -112,15 +112,21 @@ Result<Module> Module::load(const std::string &path) {
 }
 
 Module Module::tuned(SymbolValues schedule, std::string cpu) const {
-  TargetOptions options{.cpu = std::move(cpu),
-                        .schedule = std::move(schedule),
-                        .precision = state_->options.precision};
+  TargetOptions options = state_->options;
+  options.cpu = std::move(cpu);
+  options.schedule = std::move(schedule);
   return Module(std::make_shared<const State>(source(), options));
 }
 
 Module Module::withPrecision(Precision precision) const {
   TargetOptions options = state_->options;
   options.precision = precision;
+  return Module(std::make_shared<const State>(source(), options));
+}
+
+Module Module::withTape(TapeOptions tape) const {
+  TargetOptions options = state_->options;
+  options.tape = std::move(tape);
   return Module(std::make_shared<const State>(source(), options));
 }
 

@@ -57,6 +57,8 @@ public:
     schedule_.program.checks = takeChecks(function(), source_);
     for (const Check &check : schedule_.program.checks)
       schedule_.facts.assume(check.condition);
+    if (!differentiable_.empty())
+      NF_TRY(runOnFunctions(createMarkWishesPass(request_.target.tape)));
     return runOnFunctions(createDecomposePass());
   }
 
@@ -72,7 +74,7 @@ public:
                           createFactorGradientPass(), createSimplifyPass());
   }
 
-  Status planTape() { return runOnFunctions(createPlanTapePass()); }
+  Status planTape() { return runOnFunctions(createPlanTapePass(&schedule_.facts, request_.target.tape.budget)); }
 
   /// Keeps only the direction that was asked for.
   Status split() {

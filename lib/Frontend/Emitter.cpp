@@ -71,10 +71,10 @@ void Emitter::name(mlir::Value value, StringRef name, int callDepth) {
   named->second = callDepth;
   op->setLoc(mlir::NameLoc::get(builder_.getStringAttr(name),
                                 op->getLoc()->findInstanceOf<mlir::FileLineColLoc>()));
-  // A reshape never reaches the tape, but its input may.
-  if (auto reshaped = llvm::dyn_cast<ReshapeOp>(op);
-      reshaped && !nameDepths_.contains(reshaped.getInput().getDefiningOp()))
-    this->name(reshaped.getInput(), name, callDepth);
+  // These never reach the tape, but their input may.
+  if (llvm::isa<ReshapeOp, TransposeOp>(op) &&
+      !nameDepths_.contains(op->getOperand(0).getDefiningOp()))
+    this->name(op->getOperand(0), name, callDepth);
 }
 
 Result<Tensor> Emitter::tensor(const Argument &argument) {

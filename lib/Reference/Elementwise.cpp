@@ -50,6 +50,7 @@ ScalarFunction scalarFunctionOf(mlir::Operation *op) {
   return llvm::TypeSwitch<mlir::Operation *, ScalarFunction>(op)
       .NF_MEANS(AbsOp, std::abs(a))
       .NF_MEANS(ExpOp, std::exp(a))
+      .NF_MEANS(TapeWishOp, a)
       .NF_MEANS(WeightOp, std::exp(a - b))
       .NF_MEANS(LogOp, std::log(a))
       .NF_MEANS(SqrtOp, std::sqrt(a))

@@ -3,6 +3,7 @@
 #include "normfuse/Runtime/Binding.h"
 #include "normfuse/Runtime/Constant.h"
 #include "normfuse/Runtime/Scratch.h"
+#include "normfuse/Support/TapeOptions.h"
 
 #include <algorithm>
 #include <atomic>
@@ -13,7 +14,7 @@ namespace {
 
 using Home = Plan::Slot::Home;
 
-constexpr size_t kSlotAlignment = 256;
+constexpr size_t kSlotAlignment = kTapeEntryAlignment;
 /// A whole layer has no more, and so runs with no allocation.
 constexpr size_t kSlotsOnStack = 512;
 constexpr int64_t kMaxBufferBytes = int64_t{1} << 50;

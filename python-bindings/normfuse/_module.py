@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -28,6 +28,7 @@ class Source:
     device: str | None = None
     schedule: Mapping[str, int] = field(default_factory=dict)
     precision: str = "f32"
+    tape: tuple[tuple[str, ...], tuple[str, ...], int | None] | None = None
 
 
 class Kernel(_core.Kernel):
@@ -50,6 +51,24 @@ class Kernel(_core.Kernel):
         flags = (getattr(argument, "requires_grad", False) for argument in arguments)
         required = sum(1 << position for position, flag in enumerate(flags) if flag is True)
         return self._explain(arguments, required & possible or possible)
+
+    def with_tape(
+        self,
+        *,
+        pin: str | Iterable[str] = (),
+        recompute: str | Iterable[str] = (),
+        budget: int | None = None,
+    ) -> Kernel:
+        """The same function with another tape, compiled anew.
+
+        The variables in `pin` are kept, for `Pullback.pinned` to read, and those in `recompute`
+        are not. Products are redone, the cheapest first, until the tape has at most `budget` bytes.
+        """
+        if budget is not None and not (type(budget) is int and 0 <= budget < 2**63):
+            raise Error(f"budget must be a number of bytes, not {budget!r}")
+        tape = _names("pin", pin), _names("recompute", recompute), budget
+        kernel: Kernel = getattr(Module(replace(self._source, tape=tape)), self.__name__)
+        return kernel
 
     @property
     def __signature__(self) -> inspect.Signature:
@@ -92,6 +111,8 @@ class Module:
             compiled = compiled.tuned(dict(source.schedule))
         if source.precision == "tf32":
             compiled = compiled.with_tf32()
+        if source.tape:
+            compiled = compiled.with_tape(*source.tape)
         self.__source, self.__compiled = source, compiled
         for name, docstring in compiled.docstrings().items():
             vars(self)[name] = Kernel(compiled, name, docstring, source)
@@ -115,6 +136,13 @@ class Module:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Module, (self.__source,)
+
+
+def _names(argument: str, names: str | Iterable[str]) -> tuple[str, ...]:
+    found = tuple(names) if isinstance(names, Iterable) and not isinstance(names, str) else (names,)
+    if not all(isinstance(name, str) and name.isidentifier() for name in found):
+        raise Error(f"{argument} must be the names of variables, not {names!r}")
+    return found
 
 
 def _checked(schedule: Mapping[str, int] | None) -> dict[str, int]:

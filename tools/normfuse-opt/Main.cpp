@@ -35,7 +35,8 @@ int main(int argc, char **argv) {
   registerPass([] { return nf::createDifferentiatePass(); });
   registerPass(nf::createFactorGradientPass);
   registerPass(nf::createStageReductionsPass);
-  registerPass(nf::createPlanTapePass);
+  registerPass([] { return nf::createMarkWishesPass(); });
+  registerPass([] { return nf::createPlanTapePass(); });
   registerPass(nf::createSplitPass);
   registerPass([] { return nf::createSpecializeBackwardPass(); });
   registerPass([] { return nf::createSpecializeSizesPass(); });

@@ -31,6 +31,8 @@ Misuse Command::validate() {
     return misuse;
   if (Misuse misuse = parseSchedule())
     return misuse;
+  if (Misuse misuse = parseTapeOptions())
+    return misuse;
   if (Misuse misuse = chooseDevice())
     return misuse;
   if (threads_ > kMaxThreads)
@@ -74,6 +76,22 @@ Misuse Command::parseSchedule() {
     for (const auto &[key, value] : *choices)
       schedule_[key] = value;
   }
+  return std::nullopt;
+}
+
+Misuse Command::parseTapeOptions() {
+  tape_ = {{pinned_.begin(), pinned_.end()}, {recomputed_.begin(), recomputed_.end()}};
+  if (budgetText_.getNumOccurrences() == 0)
+    return std::nullopt;
+  llvm::StringRef text = budgetText_;
+  const int shift = text.consume_back("KiB")   ? 10
+                    : text.consume_back("MiB") ? 20
+                    : text.consume_back("GiB") ? 30
+                                               : 0;
+  uint64_t count = 0;
+  if (text.getAsInteger(10, count) || count > (uint64_t{INT64_MAX} >> shift))
+    return "--tape-budget takes a whole number of bytes, KiB, MiB or GiB, not '" + budgetText_ + "'";
+  tape_.budget = count << shift;
   return std::nullopt;
 }
 
@@ -121,7 +139,7 @@ std::vector<Target> Command::targets() const {
 }
 
 BuildOptions Command::buildOptions(Target target, bool backward) const {
-  return {{target, target == Target::CPU ? cpu_.getValue() : "", schedule_, precision_},
+  return {{target, target == Target::CPU ? cpu_.getValue() : "", schedule_, precision_, tape_},
           backward,
           {differentiable_.begin(), differentiable_.end()}};
 }

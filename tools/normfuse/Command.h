@@ -64,6 +64,7 @@ protected:
 private:
   Misuse parseOperands();
   Misuse parseSchedule();
+  Misuse parseTapeOptions();
   Misuse chooseDevice();
 
   cl::list<std::string> operands_;
@@ -87,6 +88,12 @@ private:
   cl::list<std::string> differentiable_{
       "wrt", own_, cl::CommaSeparated, cl::value_desc("names"),
       cl::desc("The parameters that get gradients (default: all float tensors)")};
+  cl::list<std::string> pinned_{"pin", own_, cl::CommaSeparated, cl::value_desc("names"),
+                                cl::desc("Variables that the tape must keep")};
+  cl::list<std::string> recomputed_{"recompute", own_, cl::CommaSeparated, cl::value_desc("names"),
+                                    cl::desc("Variables that the tape must not keep")};
+  cl::opt<std::string> budgetText_{"tape-budget", own_, cl::value_desc("bytes"),
+                                   cl::desc("The largest tape, such as 4096 or 16MiB")};
   cl::opt<unsigned> threads_{"threads", own_, cl::value_desc("n"),
                              cl::desc("CPU threads (default: one for each CPU)")};
   cl::opt<uint64_t> seed_{"seed", own_, cl::value_desc("n"),
@@ -94,6 +101,7 @@ private:
 
   std::vector<CallText> calls_;
   SymbolValues schedule_;
+  TapeOptions tape_;
   Device device_ = Device::cpu();
 };
 

@@ -11,6 +11,7 @@ Result<Kernel> makeKernel(const Module &module, const CallText &call, const Devi
   if (options.target.target == info.target)
     return module.tuned(options.target.schedule, options.target.cpu)
         .withPrecision(options.target.precision)
+        .withTape(options.target.tape)
         .kernel(call.function, device);
   NF_ASSIGN(types, typesOf(module, call));
   Bundle bundle;

@@ -2,6 +2,8 @@
 #pragma once
 
 #include "normfuse/Frontend/Signature.h"
+#include "normfuse/Support/SizeFacts.h"
+#include "normfuse/Support/TapeOptions.h"
 
 #include <memory>
 
@@ -12,6 +14,8 @@ class Pass;
 
 namespace nf {
 
+/// `nf-mark-wishes`: puts an nf.tape.wish on each value that is pinned or recomputed by name.
+std::unique_ptr<mlir::Pass> createMarkWishesPass(const TapeOptions &options = {});
 /// `nf-differentiate`: makes the joint function. It gains a cotangent argument for each result that
 /// depends on `parameters`, and a gradient result for each of those. By default, all float tensors.
 std::unique_ptr<mlir::Pass>
@@ -22,7 +26,8 @@ std::vector<bool> differentiableResults(mlir::Operation *function);
 /// `nf-factor-gradient`: rearranges the backward values as one would by hand.
 std::unique_ptr<mlir::Pass> createFactorGradientPass();
 /// `nf-plan-tape`: chooses what is kept and what is recomputed.
-std::unique_ptr<mlir::Pass> createPlanTapePass();
+std::unique_ptr<mlir::Pass> createPlanTapePass(SizeFacts *facts = nullptr,
+ std::optional<int64_t> budget = std::nullopt);
 /// `nf-split`, on a module: leaves `@forward`, and `@backward` if there is a gradient.
 std::unique_ptr<mlir::Pass> createSplitPass();
 

@@ -31,6 +31,8 @@ public:
   Module tuned(SymbolValues schedule, std::string cpu = "") const;
   /// Likewise, with this precision for its f32 products.
   Module withPrecision(Precision precision) const;
+  /// Likewise, with these demands on the tape of each function that is differentiated.
+  Module withTape(TapeOptions tape) const;
 
   const Source &source() const;
   Result<std::shared_ptr<Function>> function(std::string_view name) const;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "normfuse/Runtime/Program.h"
+#include "normfuse/Support/TapeOptions.h"
 
 namespace nf {
 
@@ -18,6 +19,7 @@ struct TargetOptions {
   /// Overrides of the schedule's choices, by the names in the target's manual page.
   SymbolValues schedule;
   Precision precision = Precision::F32;
+  TapeOptions tape;
   auto operator<=>(const TargetOptions &) const = default;
 };
 

@@ -65,6 +65,8 @@ bool isProportionalTo(OpOperand &operand) {
   unsigned position = operand.getOperandNumber();
   if (auto round = dyn_cast<RoundOp>(op))
     return !isQuantised(dtypeOf(round.getTo()));
+  if (auto wish = dyn_cast<TapeWishOp>(op))
+    return !wish.getPinned();
   if (isa<SelectOp>(op))
     return position > 0 && constantOf(op->getOperand(3 - position)) == 0.0;
   return isa<ConvertOp, MulOp>(op) || (isa<DivOp>(op) && position == 0);
@@ -93,6 +95,8 @@ ReshapeOp scoresBehind(Value value, DotOp second) {
     Operation *op = reached[i].getDefiningOp();
     if (!op || shapeOf(reached[i]) != shape)
       continue;
+    if (auto wish = dyn_cast<TapeWishOp>(op); wish && wish.getPinned())
+      return nullptr;
     if (op->hasTrait<trait::Elementwise>())
       reached.insert_range(op->getOperands());
     DotOp first = isa<ReshapeOp>(op) ? op->getOperand(0).getDefiningOp<DotOp>() : nullptr;
