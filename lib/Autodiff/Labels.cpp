@@ -44,6 +44,8 @@ public:
       label = stringifyReduceKind(reduce.getKind());
     if (isa_and_present<DotOp, CompareOp>(op))
       label = isa<DotOp>(op) ? "product" : "comparison";
+    if (isa_and_present<FmaOp>(op))
+      label = "add";
     if (isa_and_present<DivOp>(op) && op->getOperand(1).getDefiningOp<SizeOp>())
       label = "mean";
     if (auto place = save.getLoc()->findInstanceOf<FileLineColLoc>())

@@ -152,7 +152,8 @@ Value withGradientOf(OpBuilder &builder, const Expr &value, Value carrier, Value
                      Type operandType) {
   Type element = typeOf(value).getElementType();
   Location location = value.value().getLoc();
-  Expr rounded = value.convert(operandType);
+  // Whole, or its scale would move out of the sum and the tape would hold it unscaled.
+  Expr rounded = value.apply<StopGradientOp>().convert(operandType);
   auto op = CustomGradientOp::create(builder, location, value.value().getType(), value.value(),
                                      ValueRange{carrier, weights});
   OpBuilder::InsertionGuard guard(builder);
