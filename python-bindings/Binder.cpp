@@ -89,9 +89,9 @@ Argument Binder::readScalar(size_t position, nb::handle object) const {
   if (parameter.kind == Parameter::Kind::Float &&
       (PyFloat_Check(given) || PyLong_CheckExact(given) || isNumber(object, "Real")))
     return converted(PyFloat_AsDouble(given));
-  if (parameter.kind == Parameter::Kind::Int &&
+  if ((parameter.kind == Parameter::Kind::Int || parameter.kind == Parameter::Kind::Index) &&
       (PyLong_CheckExact(given) || isNumber(object, "Integral")))
-    return converted(PyLong_AsLongLong(given));
+    return converted(PyLong_AsLongLong(given)).passedTo(parameter);
   if (parameter.kind == Parameter::Kind::Seed &&
       (PyLong_CheckExact(given) || isNumber(object, "Integral")))
     return converted(bitsOf(object)).passedTo(parameter);

@@ -16,7 +16,7 @@ constexpr nb::dlpack::dtype scalar(Code code, uint8_t bits) {
 constexpr nb::dlpack::dtype kTypes[] = {
     scalar(Code::Float, 32),      scalar(Code::Float, 16), scalar(Code::Bfloat, 16),
     scalar(Code::Float, 64),      scalar(Code::Bool, 8),   scalar(Code::Float8_E4M3FN, 8),
-    scalar(Code::Float8_E5M2, 8), scalar(Code::Int, 8)};
+    scalar(Code::Float8_E5M2, 8), scalar(Code::Int, 8), scalar(Code::Int, 32), scalar(Code::Int, 64)};
 
 std::string nameOf(nb::dlpack::dtype type) {
   std::string bits = std::to_string(type.bits);
@@ -66,8 +66,8 @@ Status describeTensor(const nb::dlpack::dltensor &tensor, Borrowed &borrowed) {
   const auto *type = std::ranges::find(kTypes, tensor.dtype);
   if (type == std::end(kTypes))
     return invalidArgument("holds " + nameOf(tensor.dtype) +
-                           ", but a tensor must hold float32, float16, bfloat16 or float64, and a "
-                           "mask bool");
+                           ", but a tensor must hold float32, float16, bfloat16 or float64, a "
+                           "mask bool, and an Int int32 or int64");
   if (tensor.ndim > kMaxRank)
     return invalidArgument("has more than " + std::to_string(kMaxRank) + " axes");
   switch (tensor.device.device_type) {

@@ -12,7 +12,7 @@ namespace {
 SmallVector<BlockArgument> floatTensors(func::FuncOp function) {
   return llvm::filter_to_vector(function.getArguments(), [&](BlockArgument argument) {
     Port port = Port::ofArgument(function, argument.getArgNumber());
-    return !typeOf(argument).isMask() && !port.isScalar;
+    return typeOf(argument).getElementType().isFloat() && !port.isScalar;
   });
 }
 
@@ -62,6 +62,8 @@ public:
       ports_.push_back(Port::ofResult(function_, position));
       if (ports_.back().role == Port::Role::Result && active_.contains(result))
         seed(result, ports_.back());
+      if (ports_.back().role == Port::Role::Update)
+        seedCache(result, function_.getArgument(*ports_.back().into));
     }
     for (Operation *op : llvm::reverse(forward))
       if (failed(propagate(op)))
@@ -81,6 +83,24 @@ private:
     port.role = Port::Role::Cotangent;
     Value cotangent = appendArgument(function_, typeOf(result), port);
     accumulate(result, Expr(builder_, unnamed(result.getLoc()), cotangent).convert(element_));
+  }
+
+  /// The update of a Cache lays its rows so far over it. Later steps have left their gradient for
+  /// those rows in a buffer, where this step leaves that of the rows before its append.
+  void seedCache(Value update, BlockArgument cache) {
+    Port port = Port::ofArgument(function_, cache.getArgNumber());
+    if (!port.appended || !llvm::is_contained(arguments_, cache))
+      return;
+    if (auto convert = update.getDefiningOp<ConvertOp>())
+      update = convert.getInput();
+    auto rows = update.getDefiningOp<InsertOp>().getInput().getDefiningOp<InsertOp>();
+    port.role = Port::Role::Gradient;
+    port.appended.reset();
+    Expr buffer(builder_, unnamed(rows.getLoc()),
+                appendArgument(function_, typeOf(cache).withElementType(element_), port));
+    size_t rank = buffer.shape().size();
+    accumulate(rows, buffer.slice(shapeOf(rows), Shape(rank), SmallVector<int64_t>(rank, 1)));
+    caches_[cache] = {rows.getBase(), buffer};
   }
 
   void accumulate(Value value, const Expr &share) {
@@ -135,12 +155,16 @@ private:
   void returnGradient(BlockArgument argument) {
     Expr gradient(builder_, unnamed(argument.getLoc()), argument);
     Value cotangent = cotangents_.lookup(argument);
+    if (auto [before, buffer] = caches_.lookup(argument); buffer)
+      cotangent = gradient.make<InsertOp>(buffer.getType(), cotangents_.at(before), buffer,
+                                          ArrayRef<Size>(Shape(shapeOf(buffer).size())));
     gradient = cotangent ? gradient.with(cotangent)
                          : gradient.convert(element_).constant(0).broadcast(shapeOf(argument));
     results_.push_back(gradient.convert(typeOf(argument).getElementType()));
 
     Port port = Port::ofArgument(function_, argument.getArgNumber());
     port.role = Port::Role::Gradient;
+    port.appended.reset();
     if (!port.order.empty())
       port.strides = Layout::dense(port.order).stridesFor(shapeOf(argument));
     ports_.push_back(std::move(port));
@@ -152,6 +176,8 @@ private:
   DenseSet<Value> active_;
   Type element_;
   DenseMap<Value, Value> cotangents_;
+  /// By Cache: its rows before the append, and the buffer for its gradient.
+  DenseMap<Value, std::pair<Value, Value>> caches_;
   SmallVector<Value> results_;
   SmallVector<Port, 4> ports_;
 };

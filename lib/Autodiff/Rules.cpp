@@ -133,13 +133,22 @@ Expr ofInsert(const Site &s, InsertOp op) {
   return inserted(s.zero.broadcast(shape), s.g, op.getStarts());
 }
 
+/// The axes of the indices become one, along which the cotangent is summed into the table's.
+Expr ofGather(const Site &s, GatherOp op) {
+  size_t axis = op.getAxis();
+  Shape merged(s.x.shape()), flat(merged.size(), 1);
+  merged[axis] = flat[axis] = product(shapeOf(op.getIndices()));
+  Value values = s.g.reshape(merged), indices = s.operand(1).reshape(flat);
+  return s.g.make<ScatterOp>(typeOf(s.g).withShape(s.x.shape()), values, indices, op.getAxisAttr());
+}
+
 } // namespace
 
 bool passesGradient(OpOperand &operand) {
   Operation *op = operand.getOwner();
   if (auto custom = dyn_cast<CustomGradientOp>(op))
     return operand.getOperandNumber() >= custom.getValues().size();
-  if (op->getNumResults() != 1 || isa<StopGradientOp>(op) || typeOf(operand.get()).isMask() ||
+  if (op->getNumResults() != 1 || isa<StopGradientOp>(op) || typeOf(operand.get()).isMask() || typeOf(operand.get()).holdsIntegers() ||
       typeOf(op->getResult(0)).isMask())
     return false;
   // The first factor of a square takes the share of both.
@@ -185,6 +194,7 @@ std::optional<Expr> pullBack(OpOperand &operand, const Expr &g) {
       .Case([&](TransposeOp transpose) { return ofTranspose(s, transpose); })
       .Case([&](SliceOp slice) { return ofSlice(s, slice); })
       .Case([&](InsertOp insert) { return ofInsert(s, insert); })
+      .Case([&](GatherOp gather) { return ofGather(s, gather); })
       .Default([](Operation *) { return std::nullopt; });
 }
 

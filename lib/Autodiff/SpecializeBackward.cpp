@@ -103,6 +103,25 @@ Value addedInto(func::FuncOp function, Value gradient, Port &port, const TensorF
   return (before + exact.convert(element)).convert(stored);
 }
 
+/// The gradient of a Cache is read from its buffer, and overwrites it.
+Value replacedIn(func::FuncOp function, BlockArgument buffer, Value gradient, Port &port,
+                 const TensorForm &form) {
+  retypeCotangent(function, buffer, form);
+  port = placed(port, form, shapeOf(buffer));
+  port.into = buffer.getArgNumber();
+  OpBuilder builder(function.front().getTerminator());
+  return Expr(builder, unnamed(gradient.getLoc()), unrounded(gradient))
+      .convert(typeOf(buffer).getElementType());
+}
+
+BlockArgument bufferOfCache(func::FuncOp function, int parameter) {
+  for (BlockArgument argument : function.getArguments())
+    if (Port port = Port::ofArgument(function, argument.getArgNumber());
+        port.role == Port::Role::Gradient && port.index == parameter)
+      return argument;
+  return nullptr;
+}
+
 void specialize(func::FuncOp function, const BackwardCall &call) {
   BitVector absent(function.getNumArguments());
   for (BlockArgument argument : function.getArguments()) {
@@ -124,6 +143,9 @@ void specialize(func::FuncOp function, const BackwardCall &call) {
     if (wanted == call.gradients.end())
       continue;
     const std::optional<TensorForm> &buffer = wanted->second;
+    if (BlockArgument own = bufferOfCache(function, port.index); own && buffer)
+      values.push_back(replacedIn(function, own, gradient, port, *buffer));
+    else
     values.push_back(buffer ? addedInto(function, gradient, port, *buffer) : gradient);
     ports.push_back(std::move(port));
   }

@@ -52,7 +52,7 @@ LogicalResult keepForward(func::FuncOp function) {
   BitVector cotangents;
   for (BlockArgument argument : function.getArguments()) {
     Port port = Port::ofArgument(function, argument.getArgNumber());
-    cotangents.push_back(port.role == Port::Role::Cotangent);
+    cotangents.push_back(port.role != Port::Role::Parameter);
     if (cotangents.back() && !argument.use_empty())
       return function.emitOpError("has a result or a tape entry that depends on a cotangent");
   }

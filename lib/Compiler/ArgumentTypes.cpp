@@ -48,7 +48,7 @@ Result<ArgumentType> parseTensorType(std::string_view text) {
   std::vector<std::string_view> parts = split(text.substr(0, colon), 'x');
   std::optional<DType> dtype = parseDType(parts.back());
   if (!dtype || isQuantised(*dtype))
-    return invalidArgument("a tensor type ends in f32, f16, bf16, f64 or i1, as in ?x4096xbf16");
+    return invalidArgument("a tensor type ends in f32, f16, bf16, f64, i1, i32 or i64, as in ?x4096xbf16");
   parts.pop_back();
   if (parts.size() > kMaxRank)
     return invalidArgument("a tensor has at most " + std::to_string(kMaxRank) + " axes");
@@ -90,6 +90,7 @@ Result<ArgumentType> parseType(const Parameter &parameter, std::string_view text
       return typeOf(parameter, *value);
     return invalidArgument("it must be a number");
   case Parameter::Kind::Int:
+  case Parameter::Kind::Index:
     if (std::optional<int64_t> value = parseNumber<int64_t>(text))
       return typeOf(parameter, *value);
     return invalidArgument("it must be a whole number");
@@ -145,7 +146,7 @@ Result<std::vector<ArgumentType>> parseArgumentTypes(const FunctionDeclaration &
       types.push_back(typeOf(parameter, *parameter.defaultValue));
     } else if (parameter.kind == Parameter::Kind::Float) {
       types.push_back({RuntimeFloat{}});
-    } else if (parameter.kind == Parameter::Kind::Seed) {
+    } else if (parameter.isRuntimeInt()) {
       types.push_back({RuntimeInt{}});
     } else {
       return invalidArgument("argument '" + parameter.name + "' is missing; " + function.name +

@@ -4,6 +4,7 @@
 
 #include "normfuse/Autodiff/Passes.h"
 #include "normfuse/Dialect/NF/Transforms/Formula.h"
+#include "normfuse/Dialect/NF/Transforms/Indexing.h"
 #include "normfuse/Dialect/NF/Transforms/Passes.h"
 #include "normfuse/Frontend/Import.h"
 
@@ -38,8 +39,11 @@ Operand operandOf(const Port &port, Value value) {
                   .dtype = dtypeOf(typeOf(value).getElementType()),
                   .sizes = shapeOf(value).vec(),
                   .strides = port.strides,
-                  .isInteger = typeOf(value).isInteger(),
-                  .probabilityAt = port.probabilityAt};
+                  .isInteger = port.isScalar && typeOf(value).isInteger(),
+                  .probabilityAt = port.probabilityAt,
+ .isPosition = port.isPosition};
+  if (port.appended)
+    operand.appended.assign(port.appended->begin(), port.appended->end());
   // The runtime knows whole bytes only.
   if (port.bits) {
     operand.label += ", in bits";
@@ -86,7 +90,37 @@ std::vector<std::string> shapingSizes(func::FuncOp function) {
     if (std::optional<std::string> keys = shapeOf(tile).end()[-2].asSymbol())
       names.erase(*keys);
   std::erase_if(names, [](const std::string &name) { return name.starts_with("rest."); });
+  for (unsigned position = 0; position < function.getNumArguments(); ++position)
+    if (Port port = Port::ofArgument(function, position); port.isPosition)
+      names.erase(port.label);
   return {names.begin(), names.end()};
+}
+
+/// The part of an argument that `view` shows. Past a reshape that would need a copy, it is all of
+/// what was reshaped.
+IndexCheck partBehind(func::FuncOp function, Value view) {
+  SmallVector<Operation *> ops;
+  for (Operation *op; (op = view.getDefiningOp()); view = op->getOperand(0))
+    ops.push_back(op);
+  unsigned position = cast<BlockArgument>(view).getArgNumber();
+  IndexCheck part{static_cast<int>(position), 0, shapeOf(view).vec(), Port::ofArgument(function, position).strides};
+  for (Operation *op : llvm::reverse(ops)) {
+    ArrayRef<Size> shape = shapeOf(op->getResult(0));
+    if (auto slice = dyn_cast<SliceOp>(op)) {
+      for (auto [stride, start, step] : llvm::zip_equal(part.strides, slice.getStarts(), slice.getSteps()))
+        part.offset += start * std::exchange(stride, stride * step);
+    } else if (auto transpose = dyn_cast<TransposeOp>(op)) {
+      const std::vector<Size> before = part.strides;
+      for (auto [stride, axis] : llvm::zip_equal(part.strides, transpose.getAxes()))
+        stride = before[axis];
+    } else if (std::optional<Shape> strides = reshapeStrides(part.sizes, part.strides, shape)) {
+      part.strides.assign(strides->begin(), strides->end());
+    } else {
+      break;
+    }
+    part.sizes = shape.vec();
+  }
+  return part;
 }
 
 } // namespace
@@ -99,6 +133,20 @@ std::vector<Check> takeChecks(func::FuncOp function, const Source &source) {
                       op.getMessage().str(), op.getValues().vec()});
     op.erase();
   }
+  return checks;
+}
+
+std::vector<IndexCheck> takeIndexChecks(func::FuncOp function, const Source &source) {
+  std::vector<IndexCheck> checks;
+  function.walk([&](RequireIndicesOp op) {
+    IndexCheck &check = checks.emplace_back(partBehind(function, op.getIndices()));
+    check.least = op.getLeast();
+    check.limit = op.getLimit();
+    if (IntegerAttr ignored = op.getIgnoredAttr())
+      check.ignored = ignored.getInt();
+    check.location = placeOf(op.getLoc(), source);
+    op.erase();
+  });
   return checks;
 }
 

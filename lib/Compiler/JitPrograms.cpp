@@ -16,7 +16,7 @@ std::vector<ArgumentType> typesOf(std::span<const Argument> arguments) {
   std::vector<ArgumentType> types;
   for (const Argument &argument : arguments) {
     std::span<const int64_t> shape = argument.tensor.shape();
-    types.push_back({argument.form(), {shape.begin(), shape.end()}});
+    types.push_back({argument.form(), {shape.begin(), shape.end()}, argument.integer});
   }
   return types;
 }
@@ -149,9 +149,12 @@ Status JitPrograms::expect(std::span<const ArgumentType> types, const DeviceInfo
     return {};
 
   std::set<std::string> names;
-  for (const Operand &operand : specialization.interface.operands)
+  for (const Operand &operand : specialization.interface.operands) {
     for (const Size &size : operand.sizes)
       size.collectSymbols(names);
+    if (operand.isPosition)
+      request.example.emplace(operand.name, 0);
+  }
   for (const std::string &name : names)
     request.example.emplace(name, kTypicalSize);
   bindPlacements(specialization.interface.operands, Call(), request.example);

@@ -55,6 +55,9 @@ public:
 
   Status decompose() {
     schedule_.program.checks = takeChecks(function(), source_);
+    std::vector<IndexCheck> indexChecks = takeIndexChecks(function(), source_);
+    if (!request_.backward)
+      schedule_.program.indexChecks = std::move(indexChecks);
     for (const Check &check : schedule_.program.checks)
       schedule_.facts.assume(check.condition);
     if (!differentiable_.empty())
@@ -74,7 +77,7 @@ public:
                           createFactorGradientPass(), createSimplifyPass());
   }
 
-  Status planTape() { return runOnFunctions(createPlanTapePass(&schedule_.facts, request_.target.tape.budget)); }
+  Status planTape() { return runOnFunctions(createWriteInPlacePass(), createPlanTapePass(&schedule_.facts, request_.target.tape.budget)); }
 
   /// Keeps only the direction that was asked for.
   Status split() {
@@ -150,7 +153,7 @@ private:
       return invalidArgument(request_.signature.function + " has no gradient to compute");
     function().erase();
     NF_TRY(runOnFunctions(createSpecializeBackwardPass(callOf(*request_.backward)),
-                          createContractPass()));
+                          createContractPass(), createWriteInPlacePass()));
     schedule_.program.operands = operandsOf(backward);
     return {};
   }

@@ -37,7 +37,7 @@ void stopWhereNothingArrives(func::FuncOp function, std::span<const Argument> co
   for (OpOperand &returned : function.front().getTerminator()->getOpOperands()) {
     unsigned index = returned.getOperandNumber();
     bool arrives = index < cotangents.size() && cotangents[index].isTensor();
-    if (arrives || typeOf(returned.get()).isMask())
+    if (arrives || Port::ofResult(function, index).role == Port::Role::Update || typeOf(returned.get()).isMask())
       continue;
     Expr result(builder, returned.get().getLoc(), returned.get());
     Expr stopped = result.convert(builder.getF64Type()).apply<StopGradientOp>();
@@ -60,7 +60,7 @@ Result<ReferenceValues> evaluateReference(const Source &source, std::string_view
   std::vector<int> parameters;
   for (auto [index, argument] : llvm::enumerate(arguments)) {
     std::span<const int64_t> shape = argument.tensor.shape();
-    types.push_back({argument.form(), {shape.begin(), shape.end()}});
+    types.push_back({argument.form(), {shape.begin(), shape.end()}, argument.integer});
     if (contains(wanted, index))
       parameters.push_back(static_cast<int>(index));
   }
@@ -88,6 +88,9 @@ Result<ReferenceValues> evaluateReference(const Source &source, std::string_view
     Port port = Port::ofArgument(function, position);
     inputs.push_back(
         valuesOf((port.role == Port::Role::Cotangent ? cotangents : arguments)[port.index]));
+    // No later step has left a gradient for a Cache.
+    if (port.role == Port::Role::Gradient)
+      llvm::fill(inputs.back().values, 0.0);
   }
   NF_ASSIGN(outputs, interpret(function, inputs, call.sizes));
   auto firstGradient =

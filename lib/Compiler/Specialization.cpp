@@ -31,9 +31,10 @@ Result<ParameterSet> gradientsOf(const FunctionDeclaration &function, const Sign
                                  std::span<const std::string> names) {
   ParameterSet possible = 0, named = 0;
   for (size_t i = 0; i < signature.arguments.size(); ++i)
-    if (const auto *form = std::get_if<TensorForm>(&signature.arguments[i]);
-        form && form->dtype != DType::Bool && !function.parameters[i].isState)
-      possible |= only(i);
+    if (std::holds_alternative<TensorForm>(signature.arguments[i])) {
+      possible |= function.parameters[i].canHaveGradient() ? only(i) : 0;
+      named |= function.parameters[i].isCache ? only(i) : 0;
+    }
   for (const std::string &name : names) {
     NF_ASSIGN(position, positionOf(function.name, function.parameters, name));
     if (!contains(possible, position))
@@ -77,6 +78,9 @@ Result<Specialization> Specialization::solve(const Source &source,
     for (int axis = 0; axis < std::ssize(declared[i]); ++axis)
       if (std::optional<int64_t> size = types[i].sizes[axis])
         solver.add(function.parameters[i].name, axis, declared[i][axis], *size);
+  for (size_t i = 0; i < types.size(); ++i)
+    if (function.parameters[i].kind == Parameter::Kind::Index && isRuntimeScalar(types[i].form) && types[i].value)
+      NF_TRY(solver.addPosition(function.parameters[i].name, std::get<int64_t>(*types[i].value)));
   NF_ASSIGN(sizes, solver.solve());
   return Specialization{std::move(signature), std::move(sizes)};
 }
@@ -108,7 +112,10 @@ Result<std::vector<Request>> Specialization::aheadOfTime(const FunctionDeclarati
   if (!options.backward || std::ranges::count(interface.isDifferentiable, true) == 0)
     gradients = 0;
   Request forward = request(options.target, gradients);
-  forward.fixedSizes.insert(sizes.begin(), sizes.end());
+  for (const Operand &operand : interface.operands)
+    if (operand.isPosition)
+      forward.example.erase(operand.name);
+  forward.fixedSizes.insert(forward.example.begin(), forward.example.end());
   BackwardRequest backward{.wanted = forward.differentiable};
   backward.cotangents.resize(interface.isDifferentiable.size());
 
@@ -120,6 +127,10 @@ Result<std::vector<Request>> Specialization::aheadOfTime(const FunctionDeclarati
     align(operand.name);
     if (operand.role == Operand::Role::Parameter) {
       align(gradientStem(operand.label));
+      if (!operand.appended.empty()) {
+        backward.into.resize(signature.arguments.size());
+        backward.into[operand.index] = std::get<TensorForm>(signature.arguments[operand.index]);
+      }
     } else if (interface.isDifferentiable[operand.index]) {
       align(cotangentStem(operand.label));
       backward.cotangents[operand.index] =
@@ -130,10 +141,10 @@ Result<std::vector<Request>> Specialization::aheadOfTime(const FunctionDeclarati
   if (gradients != 0)
     requests.back().backward = backward;
   if (gradients != 0 && options.accumulate) {
+    backward.into.resize(backward.wanted.size());
     for (size_t i = 0; i < backward.wanted.size(); ++i) {
       const auto *form = std::get_if<TensorForm>(&signature.arguments[i]);
-      backward.into.emplace_back();
-      if (form && backward.wanted[i])
+      if (form && backward.wanted[i] && !backward.into[i])
         backward.into[i] = {form->dtype, Layout::dense(form->layout.order)};
     }
     requests.emplace_back(forward).backward = std::move(backward);

@@ -29,6 +29,11 @@ arith::CmpFPredicate predicateOf(Predicate predicate) {
   return arith::CmpFPredicate::OGE;
 }
 
+arith::CmpIPredicate signedPredicateOf(Predicate predicate) {
+  using enum arith::CmpIPredicate;
+  return std::array{eq, ne, slt, sle, sgt, sge}[static_cast<size_t>(predicate)];
+}
+
 class Scalars {
 public:
   Scalars(OpBuilder &builder, Operation *op, ValueRange operands)
@@ -63,6 +68,8 @@ public:
         .Case([&](NotOp) { return make<arith::XOrIOp>(operands_[0], constant(1)); })
         .Case([&](SigmoidOp) { return sigmoid(operands_[0]); })
         .Case([&](CompareOp op) {
+          if (operands_[0].getType().isInteger())
+            return make<arith::CmpIOp>(signedPredicateOf(op.getPredicate()), operands_[0], operands_[1]);
           return make<arith::CmpFOp>(predicateOf(op.getPredicate()), operands_[0], operands_[1]);
         })
         .Case([&](RoundOp op) { return round(operands_[0], op.getTo()); })
@@ -82,7 +89,7 @@ private:
   }
 
   Value constant(double number, Type type) {
-    return make<arith::ConstantOp>(type.isInteger() ? TypedAttr(builder_.getBoolAttr(number != 0))
+    return make<arith::ConstantOp>(type.isInteger() ? TypedAttr(builder_.getIntegerAttr(type, type.isInteger(1) ? -static_cast<int64_t>(number != 0) : static_cast<int64_t>(number)))
                                                     : builder_.getFloatAttr(type, number));
   }
   Value constant(double number) { return constant(number, type_); }
@@ -105,6 +112,10 @@ private:
     Value value = operands_[0];
     if (from == type_)
       return value;
+    if (isInteger(dtypeOf(type_)))
+      return type_.isInteger(64) ? make<arith::ExtSIOp>(type_, value) : make<arith::TruncIOp>(type_, value);
+    if (isInteger(dtypeOf(from)))
+      return convert(make<arith::SIToFPOp>(type_.isF64() ? type_ : builder_.getF32Type(), value), type_);
     if (isQuantised(dtypeOf(from)))
       value = decodeByte(here(), value, dtypeOf(from), builder_.getF32Type());
     if (!isQuantised(dtypeOf(type_)))

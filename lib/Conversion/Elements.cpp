@@ -9,6 +9,13 @@ using namespace mlir;
 
 namespace nf {
 
+static Size rowMajorPosition(const Index &index, ArrayRef<Size> shape) {
+  Size position;
+  for (auto [coordinate, size] : llvm::zip_equal(index, shape))
+    position = position * size + coordinate.position;
+  return position;
+}
+
 ArrayRef<int64_t> loopsOf(Operation *op) {
   return op->getAttrOfType<DenseI64ArrayAttr>(kLoopsAttribute).asArrayRef();
 }
@@ -73,6 +80,15 @@ Value Elements::compute(Operation *op, const Index &index) {
                                                   integer(size.getValue()));
   if (auto sum = dyn_cast<IntegerOp>(op))
     return weightedSum(sum);
+  if (isa<IotaOp>(op)) {
+    Value position = integer(rowMajorPosition(index, shapeOf(op->getResult(0))));
+    Type type = typeOf(op->getResult(0)).getElementType();
+    return type.isInteger(64) ? position : arith::TruncIOp::create(builder_, location, type, position);
+  }
+  if (auto picks = dyn_cast<GatherOp>(op))
+    return gather(picks, index);
+  if (auto sums = dyn_cast<ScatterOp>(op))
+    return scatter(sums, index);
   if (auto mask = dyn_cast<RandomMaskOp>(op))
     return randomMask(mask, index);
   if (auto triangle = dyn_cast<TriangleOp>(op)) {
@@ -100,18 +116,27 @@ Value Elements::compute(Operation *op, const Index &index) {
                         llvm::map_to_vector(llvm::seq(op->getNumOperands()), operand));
 }
 
+const Memory &Elements::memoryOf(BlockArgument input) const {
+  size_t sums = input.getOwner()->getNumArguments() - region_.inputs.size();
+  return memory_.at(region_.inputs[input.getArgNumber() - sums]);
+}
+
+Value Elements::maskOf(const Index &index) {
+  std::vector<Bound> bounds;
+  for (const Coordinate &coordinate : index)
+    llvm::append_range(bounds, coordinate.bounds);
+  return allOf(bounds);
+}
+
 Value Elements::load(BlockArgument input, const Index &index) {
   size_t sums = input.getOwner()->getNumArguments() - region_.inputs.size();
   if (input.getArgNumber() < sums)
     return kernel::SumOp::create(builder_, input.getLoc(), typeOf(input).getElementType(),
                                  input.getArgNumber());
-  const Memory &memory = memory_.at(region_.inputs[input.getArgNumber() - sums]);
+  const Memory &memory = memoryOf(input);
   if (!isa<kernel::BufferType>(memory.buffer.getType()))
     return memory.buffer;
-  std::vector<Bound> bounds;
-  for (const Coordinate &coordinate : index)
-    llvm::append_range(bounds, coordinate.bounds);
-  Value mask = allOf(bounds);
+  Value mask = maskOf(index);
   LinearForm at = positionIn(memory, index);
   Type type = kernel::elementTypeOf(memory.buffer);
   if (const std::optional<Memory::Partial> &partial = memory.partial)
@@ -139,9 +164,7 @@ Value Elements::weightedSum(IntegerOp op) {
 }
 
 Value Elements::randomMask(RandomMaskOp op, const Index &index) {
-  Size rowMajor;
-  for (auto [coordinate, size] : llvm::zip_equal(index, shapeOf(op)))
-    rowMajor = rowMajor * size + coordinate.position;
+  Size rowMajor = rowMajorPosition(index, shapeOf(op));
   Value p = emit(op.getP(), {}), seed = emit(op.getSeed(), {});
   return emitRandomMask({op.getLoc(), builder_}, p, seed, integer(rowMajor), op.getNarrow());
 }

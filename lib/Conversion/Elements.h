@@ -46,6 +46,22 @@ public:
 private:
   mlir::Value compute(mlir::Operation *op, const Index &index);
   mlir::Value load(mlir::BlockArgument input, const Index &index);
+  const Memory &memoryOf(mlir::BlockArgument input) const;
+  mlir::Value maskOf(const Index &index);
+
+  /// An element of memory that a gather or a scatter picks.
+  struct Picked {
+    const Memory *memory;
+    LinearForm first; ///< Where the pick is 0.
+    Size pitch;
+    mlir::Value mask;
+    ConvertOp conversion; ///< Null if the operand has the type of the memory.
+  };
+  Picked locate(mlir::OpOperand &operand, const Index &result);
+  mlir::Value gather(GatherOp op, const Index &index);
+  mlir::Value scatter(ScatterOp op, const Index &index);
+  kernel::SortOp sortIndices(ScatterOp op, const Index &index);
+
   mlir::Value weightedSum(IntegerOp op);
   mlir::Value randomMask(RandomMaskOp op, const Index &index);
   mlir::Value integer(const Size &position);

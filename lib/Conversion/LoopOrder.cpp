@@ -19,7 +19,7 @@ double reachOf(const Size &stride) {
 }
 
 bool hasPosition(Operation &op) {
-  return isa<kernel::IndexOp, kernel::LoadOp, kernel::StoreOp, kernel::TotalOp>(op);
+  return isa<kernel::IndexOp, kernel::LoadOp, kernel::StoreOp, kernel::TotalOp, kernel::CollectOp>(op);
 }
 
 using Axis = JoinedLoops;

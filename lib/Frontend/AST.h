@@ -93,8 +93,6 @@ struct Parameter {
   // Once resolved.
   nf::Parameter declared;
   ShapePattern shape;
-  /// The annotation's name, if the compiler cannot yet handle it.
-  std::string unsupported;
 };
 
 struct File;

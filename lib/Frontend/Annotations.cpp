@@ -13,18 +13,17 @@ namespace {
 struct Annotation {
   StringRef name;
   Parameter::Kind kind;
-  bool isSupported = true;
 };
 
 constexpr Annotation kAnnotations[] = {
     {"Tensor", Parameter::Kind::Tensor},     {"Bool", Parameter::Kind::Tensor},
     {"float", Parameter::Kind::Float},       {"int", Parameter::Kind::Int},
     {"bool", Parameter::Kind::Bool},         {"State", Parameter::Kind::Tensor},
-    {"Int", Parameter::Kind::Tensor, false}, {"Index", Parameter::Kind::Int, false},
-    {"Seed", Parameter::Kind::Seed}};
+    {"Int", Parameter::Kind::Tensor}, {"Index", Parameter::Kind::Index},
+    {"Seed", Parameter::Kind::Seed}, {"Cache", Parameter::Kind::Tensor}};
 
 constexpr StringRef kKindsHint =
-    "write Tensor[..., D], Bool[N, D], State[C], float, Seed, int or bool";
+    "write Tensor[..., D], Bool[N, D], Int[B, T], State[C], Cache[S, D], float, Index, Seed, int or bool";
 
 bool isNone(const Expression &e) { return e.kind == Kind::Literal && e.value.is<None>(); }
 
@@ -83,9 +82,9 @@ private:
                           .isOptional = inner != nullptr,
                           .isMask = name == "Bool",
                           .annotation = parameter.annotationText,
-                          .isState = name == "State"};
-    if (!found->isSupported)
-      parameter.unsupported = name;
+                          .isState = name == "State" || name == "Cache",
+                          .isInteger = name == "Int",
+                          .isCache = name == "Cache"};
     return {};
   }
 
@@ -99,7 +98,7 @@ private:
       declared.defaultValue.emplace();
     } else if (declared.kind == Parameter::Kind::Bool && value.is<bool>()) {
       declared.defaultValue = *value.as<bool>();
-    } else if ((declared.kind == Parameter::Kind::Int || declared.kind == Parameter::Kind::Seed) &&
+    } else if ((declared.kind == Parameter::Kind::Int || declared.isRuntimeInt()) &&
                value.is<Size>()) {
       declared.defaultValue = *value.as<Size>()->constant();
     } else if (declared.kind == Parameter::Kind::Float && value.number() && !value.is<bool>()) {

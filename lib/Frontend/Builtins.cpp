@@ -84,9 +84,8 @@ std::vector<Builtin> allBuiltins() {
        {"x", "running_mean", "running_var", "seen", "gamma", "beta", "window", {"frozen", false}},
        notYet,
        /*updatesState=*/true},
-      {"cross_entropy", {"logits", "labels"}, notYet},
   };
-  for (auto kind : {attentionBuiltins, elementwiseBuiltins, normBuiltins, randomBuiltins,
+  for (auto kind : {attentionBuiltins, elementwiseBuiltins, lossBuiltins, normBuiltins, randomBuiltins,
                     reductionBuiltins, shapeBuiltins})
     llvm::append_range(all, kind());
   return all;
@@ -114,7 +113,8 @@ std::vector<StringRef> builtinNames() {
 }
 
 bool isElementTypeName(StringRef name) {
-  return parseDType(name).value_or(DType::Bool) != DType::Bool;
+  const DType type = parseDType(name).value_or(DType::Bool);
+  return isFloat(type) || isQuantised(type);
 }
 
 std::optional<Value> extremeOfNumbers(bool isMaximum, const Value &a, const Value &b) {

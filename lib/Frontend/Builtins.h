@@ -35,6 +35,7 @@ bool isElementTypeName(llvm::StringRef name);
 
 std::vector<Builtin> attentionBuiltins();
 std::vector<Builtin> elementwiseBuiltins();
+std::vector<Builtin> lossBuiltins();
 std::vector<Builtin> normBuiltins();
 std::vector<Builtin> randomBuiltins();
 std::vector<Builtin> reductionBuiltins();

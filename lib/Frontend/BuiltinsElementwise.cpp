@@ -91,7 +91,7 @@ Result<Value> gelu(const BuiltinCall &call) {
 
 Result<Value> stopGradient(const BuiltinCall &call) {
   NF_ASSIGN(x, call.emitter.tensor(call[0]));
-  if (!x.isMask())
+  if (!x.isMask() && !x.isInt())
     x.value = call.emitter.make<StopGradientOp>(call.position, x.value);
   return Value(x.detached());
 }

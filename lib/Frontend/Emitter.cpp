@@ -49,6 +49,9 @@ Tensor Emitter::reshape(Position position, const Tensor &tensor, ArrayRef<Size> 
 }
 
 Result<Tensor> Emitter::present(const Tensor &tensor, Position position) {
+  if (tensor.isCache())
+    return error(position, "a Cache is read only through a slice of its rows so far",
+                 "append first, and then write '" + tensor.link->state->name + "[:pos + T]' on that axis");
   if (!tensor.link || tensor.link->version == tensor.link->state->version)
     return tensor;
   const State &state = *tensor.link->state;
@@ -96,7 +99,7 @@ Result<Tensor> Emitter::tensor(const Argument &argument) {
 
 Result<Tensor> Emitter::floats(const Argument &argument) {
   NF_ASSIGN(result, tensor(argument));
-  if (!result.isMask())
+  if (!result.isMask() && !result.isInt())
     return result;
   return Tensor{.value = convert(argument.position, result.value, computeType),
                 .squeezedAt = result.squeezedAt};
@@ -109,6 +112,14 @@ Result<Tensor> Emitter::mask(const Argument &argument) {
     return *tensor;
   return expected(argument, "a mask",
                   "compare, as in 'x > 0'; beside '&' and '|', a comparison needs parentheses");
+}
+
+Result<Tensor> Emitter::integers(const Argument &argument) {
+  if (const auto *tensor = argument.value.as<Tensor>(); tensor && tensor->isInt())
+    return *tensor;
+  if (std::optional<Size> integer = argument.value.integer())
+    return Tensor{make<IntegerOp>(argument.position, mlir::ValueRange(), ArrayRef(*integer), ArrayRef<int64_t>(1))};
+  return expected(argument, "an Int tensor", "annotate the parameter as Int[...]");
 }
 
 Result<Size> Emitter::size(const Argument &argument, const Twine &what) const {
@@ -126,6 +137,9 @@ Result<int64_t> Emitter::integer(const Argument &argument, const Twine &what) {
 }
 
 Result<int64_t> Emitter::valueOf(const Size &size, Position position) {
+  if (dependsOnPosition(size))
+    return error(position, "this needs the value of " + display(size) + " at compile time",
+                 "an Index is known only at run time; choose with where, or take an int");
   if (std::optional<int64_t> value = facts_.valueOf(size))
     return *value;
   isInconclusive = true;
@@ -185,6 +199,12 @@ bool Emitter::isUnknown(const Size &size) const {
   std::set<std::string> names;
   size.collectSymbols(names);
   return llvm::any_of(names, [&](const auto &name) { return unknownIntegers.contains(name); });
+}
+
+bool Emitter::dependsOnPosition(const Size &size) const {
+  std::set<std::string> names;
+  size.collectSymbols(names);
+  return llvm::any_of(names, [&](const auto &name) { return positions.contains(name); });
 }
 
 bool Emitter::canMatch(const Size &a, const Size &b) const {

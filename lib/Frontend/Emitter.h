@@ -20,6 +20,8 @@ public:
   DType computeType = DType::F32, storageType = DType::F32;
   /// In a trial, the symbols that stand for `int` parameters.
   std::set<std::string> unknownIntegers;
+  /// The symbols that stand for `Index` parameters.
+  std::set<std::string> positions;
   /// Whether an error from here on may be due to what a trial has guessed or lacks.
   bool isInconclusive = false;
   int steps = 0;
@@ -74,9 +76,11 @@ public:
   // Values of the kind that an operation needs.
   /// A number becomes a tensor of rank 0, a mask stays one, and a State gives its present value.
   Result<Tensor> tensor(const Argument &argument);
-  /// A mask becomes 0 and 1.
+  /// A mask becomes 0 and 1, and integers become floats.
   Result<Tensor> floats(const Argument &argument);
   Result<Tensor> mask(const Argument &argument);
+  /// An Int tensor stays one, and an integer becomes one of rank 0.
+  Result<Tensor> integers(const Argument &argument);
   Result<Size> size(const Argument &argument, const llvm::Twine &what) const;
   /// These three compile in the sizes that they depend on.
   Result<int64_t> integer(const Argument &argument, const llvm::Twine &what);
@@ -89,6 +93,7 @@ public:
   Status checkSize(const Size &size, Position position) const;
   Status checkRank(size_t rank, Position position) const;
   bool isUnknown(const Size &size) const;
+  bool dependsOnPosition(const Size &size) const;
   /// False for two different names, and for sizes that provably differ.
   bool canMatch(const Size &a, const Size &b) const;
   /// Whether the two are equal, as they stand or by an earlier demand.

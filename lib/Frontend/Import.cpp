@@ -10,7 +10,7 @@ namespace {
 /// The first tensor of floats, which decides how results are stored.
 const TensorForm *firstTensor(const Signature &signature) {
   for (const ArgumentForm &form : signature.arguments)
-    if (const auto *tensor = std::get_if<TensorForm>(&form); tensor && tensor->dtype != DType::Bool)
+    if (const auto *tensor = std::get_if<TensorForm>(&form); tensor && isFloat(tensor->dtype))
       return tensor;
   return nullptr;
 }
@@ -28,30 +28,31 @@ Value enter(Emitter &emitter, mlir::Block &block, const ast::Parameter &paramete
     return None{};
 
   const auto *tensor = std::get_if<TensorForm>(&form);
-  const DType type = tensor ? tensor->dtype : DType::F64;
-  const bool isSeed = std::holds_alternative<RuntimeInt>(form);
-  mlir::Type element = emitter.typeFor(type);
-  if (isSeed)
-    element = mlir::IntegerType::get(element.getContext(), 64);
+  const DType type = tensor ? tensor->dtype : parameter.declared.isRuntimeInt() ? DType::I64 : DType::F64;
+  const mlir::Type element = emitter.typeFor(type);
   const mlir::Value argument =
       block.addArgument(TensorType::get(shape, element),
                         mlir::NameLoc::get(mlir::StringAttr::get(element.getContext(), name.text),
                                            emitter.locate(name.position)));
-  if (isSeed) {
+  if (parameter.declared.kind == Parameter::Kind::Index) {
+    emitter.positions.insert(name.text);
+    return Size::symbol(name.text);
+  }
+  if (parameter.declared.kind == Parameter::Kind::Seed) {
     Seed seed;
     seed.parameters[argument] = 1;
     return seed;
   }
   if (type == DType::Bool)
     return Tensor{argument};
-  const mlir::Value converted = emitter.convert(name.position, argument, emitter.computeType);
+  const mlir::Value converted = emitter.convert(name.position, argument, isInteger(type) ? DType::I64 : emitter.computeType);
   emitter.name(converted, name.text, /*callDepth=*/0);
   if (!tensor)
     return Tensor{.value = converted, .isNumber = true};
   Tensor result{converted, type};
   if (parameter.declared.isState)
-    result.link = {
-        emitter.states.emplace_back(std::make_shared<State>(name.text, type, converted))};
+    result.link = {emitter.states.emplace_back(std::make_shared<State>(State{
+        .name = name.text, .dtype = type, .value = converted, .isCache = parameter.declared.isCache}))};
   return result;
 }
 
@@ -60,10 +61,15 @@ std::vector<Port> parameterPorts(const Emitter &emitter, const ast::Function &fu
                                  const Signature &signature, mlir::Block &block) {
   std::vector<Port> ports;
   for (auto [index, form] : llvm::enumerate(signature.arguments)) {
+    const Parameter &declared = function.parameters[index].declared;
     Port port{.index = static_cast<int>(index),
-              .label = function.parameters[index].name.text,
+              .label = declared.name,
               .isScalar = isRuntimeScalar(form),
-              .isState = function.parameters[index].declared.isState};
+              .isState = declared.isState && !declared.isCache,
+              .isPosition = declared.kind == Parameter::Kind::Index};
+    for (const std::shared_ptr<State> &state : emitter.states)
+      if (state->isCache && state->name == declared.name)
+        port.appended = state->appended;
     if (const auto *tensor = std::get_if<TensorForm>(&form)) {
       port.order = tensor->layout.order;
       port.strides =
@@ -99,7 +105,7 @@ std::vector<std::string> resultNames(const Returned &returned) {
 Layout resultLayout(const Emitter &emitter, mlir::func::FuncOp forward,
                     llvm::ArrayRef<Port> parameters, llvm::ArrayRef<Size> shape) {
   for (auto [argument, port] : llvm::zip_equal(forward.getArguments(), parameters)) {
-    if (port.isScalar || typeOf(argument).isMask())
+    if (port.isScalar || !typeOf(argument).getElementType().isFloat())
       continue;
     const auto areEqual = [&](const Size &a, const Size &b) { return emitter.areEqual(a, b); };
     if (llvm::equal(shapeOf(argument), shape, areEqual))
@@ -124,6 +130,9 @@ Status returnResults(Emitter &emitter, mlir::func::FuncOp forward, llvm::ArrayRe
                               "a function that is called from outside returns a tensor, or one "
                               "flat tuple of them");
     NF_ASSIGN(tensor, emitter.tensor(result));
+    if (tensor.isInt())
+      return emitter.expected(result, "floats or a mask for the result " + quoted(name),
+                              "multiply it by 1.0 to return its values as floats");
     const DType type = tensor.isMask() ? DType::Bool
                        : tensor.isCast ? *tensor.dtype
                                        : emitter.storageType;
@@ -133,6 +142,9 @@ Status returnResults(Emitter &emitter, mlir::func::FuncOp forward, llvm::ArrayRe
                      layout.stridesFor(tensor.shape()), layout.order});
   }
   for (const std::shared_ptr<State> &state : emitter.states) {
+    if (!state->written && state->isCache)
+      return emitter.error(position, "nothing is appended to the Cache " + quoted(state->name),
+                           "append on every path, or annotate it as a Tensor");
     if (!state->written)
       continue;
     const Port *parameter =

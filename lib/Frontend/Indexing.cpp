@@ -1,5 +1,8 @@
 #include "Indexing.h"
 
+#include "Caches.h"
+#include "Gather.h"
+
 using llvm::ArrayRef;
 using llvm::StringRef;
 
@@ -54,7 +57,14 @@ struct Bound {
     NF_ASSIGN(isNegative, isFromEnd(emitter, argument.position, index));
     if (isNegative)
       return atLeast ? max(length + index, *atLeast) : length + index;
-    return atMost ? min(index, *atMost) : index;
+    if (!emitter.dependsOnPosition(index))
+      return atMost ? min(index, *atMost) : index;
+    // Cutting the slice short, as NumPy does, would hide a cache or a table that has run out.
+    Complaint complaint{.position = argument.position, .hint = "give the axis more room"};
+    complaint << "the bound " + display(index) + " is " << index
+              << StringRef(", which is out of range for a length of ") << length;
+    NF_TRY(emitter.requireAtLeast(atMost.value_or(length), index, complaint));
+    return index;
   }
 };
 
@@ -105,13 +115,24 @@ Result<Value> indexTuple(Emitter &emitter, const Tuple &tuple, const Argument &i
   return Value(std::move(result));
 }
 
+bool isInt(const Value &value) { return value.is<Tensor>() && value.as<Tensor>()->isInt(); }
+
+/// NumPy takes integers beside an Int tensor for such tensors too. If anything stands between two
+/// of them, the axes of the indices come first.
+bool arePicksApart(const Value &index) {
+  const auto *tuple = index.as<Tuple>();
+  const auto picks = [](const Value &value) { return value.is<Size>() || isInt(value); };
+  return tuple && llvm::any_of(ArrayRef(tuple->values).drop_until(picks).drop_while(picks), picks);
+}
+
 Status checkIndex(const Emitter &emitter, const Argument &index) {
   const Value &value = index.value;
-  if (value.isNone() || value.is<Ellipsis>() || value.is<Slice>() || value.is<Size>())
+  if (value.isNone() || value.is<Ellipsis>() || value.is<Slice>() || value.is<Size>() || isInt(value))
     return {};
   const auto *tensor = value.as<Tensor>();
-  return emitter.expected(index, "an integer, a slice, None or '...'",
+  return emitter.expected(index, "an integer, a slice, None, '...' or an Int tensor",
                           tensor && tensor->isMask() ? "write where(mask, x, 0)"
+ : tensor ? "index by an Int parameter or a view of one; arithmetic on it gives floats"
                           : value.is<Tuple>()        ? "join slices with concat((a, b), axis)"
                                                      : "use sizes, int parameters and '//'");
 }
@@ -124,8 +145,11 @@ Result<std::vector<Value>> spellOut(const Emitter &emitter, const Tensor &tensor
   int used = 0;
   for (const Value &value : indices) {
     NF_TRY(checkIndex(emitter, {value, index.position}));
-    used += value.is<Slice>() || value.is<Size>();
+    used += value.is<Slice>() || value.is<Size>() || isInt(value);
   }
+  if (llvm::count_if(indices, isInt) > 1)
+    return emitter.error(index.position, "an index can have only one Int tensor",
+                         "index one axis at a time, as in x[i][:, j], for every pair of them");
   if (used > tensor.rank())
     return emitter.error(index.position,
                          counted(used, "index is", "indices are") + " too many for " +
@@ -147,7 +171,7 @@ Result<std::vector<Value>> spellOut(const Emitter &emitter, const Tensor &tensor
 Result<Window> windowOf(Emitter &emitter, const Tensor &tensor, const Argument &index) {
   NF_ASSIGN(indices, spellOut(emitter, tensor, index));
   Window window;
-  auto &[starts, counts, steps, shape] = window;
+  auto &[starts, counts, steps, shape, pick] = window;
   for (const Value &value : indices) {
     if (value.isNone()) {
       shape.push_back(1);
@@ -159,6 +183,9 @@ Result<Window> windowOf(Emitter &emitter, const Tensor &tensor, const Argument &
       NF_ASSIGN(sliced, rangeOf(emitter, index.position, *slice, length));
       range = sliced;
       shape.push_back(range.count);
+    } else if (const auto *picks = value.as<Tensor>()) {
+      pick = {*picks, std::ssize(shape), arePicksApart(index.value) ? 0 : std::ssize(shape)};
+      shape.push_back(range.count = length);
     } else {
       NF_ASSIGN(element, elementOf(emitter, {value, index.position}, length));
       range.start = element;
@@ -184,10 +211,13 @@ Result<Value> subscript(Emitter &emitter, Position position, const Argument &obj
   if (const auto *tuple = object.value.as<Tuple>())
     return indexTuple(emitter, *tuple, index);
   if (object.value.is<Tensor>()) {
-    NF_ASSIGN(tensor, emitter.tensor(object));
+    const Tensor &given = *object.value.as<Tensor>();
+    NF_ASSIGN(tensor, given.isCache() ? wholeCache(given) : emitter.tensor(object));
     NF_ASSIGN(window, windowOf(emitter, tensor, index));
     NF_TRY(emitter.checkRank(window.shape.size(), position));
-    return Value(view(emitter, position, tensor, window));
+    NF_ASSIGN(source, given.isCache() ? rowsSoFar(emitter, position, *given.link->state, window) : tensor);
+    const Tensor part = view(emitter, position, source, window);
+    return window.pick ? gather(emitter, position, part, *window.pick) : Value(part);
   }
   return emitter.expected(object, "a tensor or a tuple to index",
                           object.value.isNone() ? "test for it first, with 'if w is not None:'"

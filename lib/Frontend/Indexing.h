@@ -11,6 +11,13 @@ struct Window {
   Shape starts, counts;
   llvm::SmallVector<int64_t> steps;
   Shape shape;
+
+  /// An Int tensor that picks along an axis of `shape`. Its axes go to `destination`.
+  struct Pick {
+    Tensor indices;
+    int64_t axis, destination;
+  };
+  std::optional<Pick> pick;
 };
 
 Result<Window> windowOf(Emitter &emitter, const Tensor &tensor, const Argument &index);

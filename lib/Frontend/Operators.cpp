@@ -20,6 +20,11 @@ bool isMask(const Argument &argument) {
   return tensor && tensor->isMask();
 }
 
+bool isInt(const Argument &argument) {
+  const auto *tensor = argument.value.as<Tensor>();
+  return tensor && tensor->isInt();
+}
+
 size_t countValues(const Tuple &tuple) {
   size_t count = tuple.values.size();
   for (const Value &value : tuple.values)
@@ -224,6 +229,11 @@ struct Operation {
     return undefined("'is' tests for None; compare values with '=='");
   }
 
+  bool areRuntimeIntegers() const {
+    const std::optional<Size> a = lhs.value.integer(), b = rhs.value.integer();
+    return a && b ? emitter.dependsOnPosition(*a - *b) : (a || isInt(lhs)) && (b || isInt(rhs));
+  }
+
   Result<Value> comparison() const {
     if (word.starts_with("is"))
       return identity();
@@ -234,6 +244,11 @@ struct Operation {
                                     .Case("<=", Predicate::LE)
                                     .Case(">", Predicate::GT)
                                     .Default(Predicate::GE);
+    if (areRuntimeIntegers()) {
+      NF_ASSIGN(a, emitter.integers(lhs));
+      NF_ASSIGN(b, emitter.integers(rhs));
+      return elementwise<CompareOp>(emitter, position, std::array{a, b}, predicate);
+    }
     if (isNumeric(lhs.value) && isNumeric(rhs.value)) {
       NF_ASSIGN(result, compareNumbers(predicate, lhs.value, rhs.value));
       return Value(result);

@@ -52,12 +52,6 @@ std::optional<std::string> checkRank(const ast::Parameter &parameter, size_t ran
          (parameter.shape.rest ? ", since '...' is the same axes in every parameter" : "");
 }
 
-Status notSupported(const SourceText &source, const ast::Parameter &parameter) {
-  return source.error(parameter.annotation.position,
-                      "a parameter of kind " + parameter.unsupported + " is not supported yet",
-                      "the kinds that compile are Tensor, Bool, State, float, Seed, int and bool");
-}
-
 std::string describe(const ArgumentForm &form) {
   if (const auto *tensor = std::get_if<TensorForm>(&form))
     return tensor->dtype == DType::Bool ? "a mask"
@@ -76,11 +70,11 @@ bool fits(const Parameter &parameter, const ArgumentForm &form) {
     return parameter.isOptional;
   if (const auto *tensor = std::get_if<TensorForm>(&form))
     return parameter.kind == Kind::Tensor && parameter.isMask == (tensor->dtype == DType::Bool) &&
-           !isQuantised(tensor->dtype);
+           parameter.isInteger == isInteger(tensor->dtype) && !isQuantised(tensor->dtype);
   if (std::holds_alternative<RuntimeFloat>(form))
     return parameter.kind == Kind::Float;
   if (std::holds_alternative<RuntimeInt>(form))
-    return parameter.kind == Kind::Seed;
+    return parameter.isRuntimeInt();
   return parameter.kind == (std::holds_alternative<bool>(form) ? Kind::Bool : Kind::Int);
 }
 
@@ -88,23 +82,20 @@ bool fits(const Parameter &parameter, const ArgumentForm &form) {
 Result<Value> admit(Emitter &emitter, const ast::Parameter &parameter, const Argument &argument) {
   const Parameter &declared = parameter.declared;
   const Value &value = argument.value;
-  if (!parameter.unsupported.empty()) {
-    emitter.isInconclusive = true;
-    return notSupported(emitter.source, parameter);
-  }
   if ((value.isNone() && declared.isOptional) ||
       (declared.kind == Kind::Bool && value.is<bool>()) ||
-      (declared.kind == Kind::Int && value.is<Size>()))
+      ((declared.kind == Kind::Int || declared.kind == Kind::Index) && value.is<Size>()) ||
+ (declared.isCache && value.is<Tensor>() && value.as<Tensor>()->isCache()))
     return value;
   if (declared.kind == Kind::Seed && (value.is<Seed>() || value.is<Size>())) {
     NF_ASSIGN(seed, seedOf(emitter, argument));
     return Value(seed);
   }
-  if (value.is<Tensor>() || value.is<Size>() || value.is<double>()) {
+  if (!declared.isCache && (value.is<Tensor>() || value.is<Size>() || value.is<double>())) {
     NF_ASSIGN(tensor, emitter.tensor(argument));
     if (tensor.link && !declared.isState)
       tensor.link->isWritable = false;
-    if (tensor.isMask() == declared.isMask && declared.isState == isWritableState(tensor) &&
+    if (tensor.isMask() == declared.isMask && tensor.isInt() == declared.isInteger && declared.isState == isWritableState(tensor) &&
         (declared.kind == Kind::Tensor || (declared.kind == Kind::Float && tensor.rank() == 0)))
       return Value(tensor);
   }
@@ -203,8 +194,6 @@ Result<std::vector<std::vector<Size>>> declaredSizes(const SourceText &source,
   std::vector<bool> isGiven;
   for (auto [parameter, form] : llvm::zip_equal(function.parameters, signature.arguments)) {
     const std::string &name = parameter.name.text;
-    if (!parameter.unsupported.empty())
-      return notSupported(source, parameter);
     if (!fits(parameter.declared, form))
       return invalidArgument(name + ": expected " + parameter.annotationText + ", found " +
                              describe(form));

@@ -1,7 +1,7 @@
 #include "States.h"
 
 #include "Broadcast.h"
-#include "Indexing.h"
+#include "Caches.h"
 
 namespace nf::frontend {
 namespace {
@@ -12,7 +12,8 @@ Result<Tensor> writable(Emitter &emitter, const Argument &target) {
     return emitter.error(target.position, "only a State can be updated in place",
                          "annotate the parameter as State[...], or build a new tensor with "
                          "where(mask, a, b) or concat((a, b), axis)");
-  NF_ASSIGN(tensor, emitter.tensor(target));
+  const Tensor &given = *target.value.as<Tensor>();
+  NF_ASSIGN(tensor, given.isCache() ? given : emitter.tensor(target));
   const std::string &name = tensor.link->state->name;
   if (!tensor.link->isWhole)
     return emitter.error(target.position, "a view of " + quoted(name) + " cannot be updated",
@@ -51,6 +52,9 @@ bool isWritableState(const Value &value) {
 
 Status updateState(Emitter &emitter, const Argument &target, const Argument &value) {
   NF_ASSIGN(old, writable(emitter, target));
+  if (old.isCache())
+    return emitter.error(target.position, "a Cache can only be appended to",
+                         "write '" + old.link->state->name + "[pos:pos + T] = rows', or use a State");
   NF_ASSIGN(whole, spread(emitter, value, old));
   store(emitter, target.position, *old.link->state, whole);
   return {};
@@ -58,13 +62,19 @@ Status updateState(Emitter &emitter, const Argument &target, const Argument &val
 
 Status updateState(Emitter &emitter, const Argument &target, const Argument &index,
                    const Argument &value) {
-  NF_ASSIGN(old, writable(emitter, target));
+  NF_ASSIGN(state, writable(emitter, target));
+  const Tensor old = state.isCache() ? wholeCache(state) : state;
   NF_ASSIGN(window, windowOf(emitter, old, index));
+  if (window.pick)
+    return emitter.error(index.position, "an Int tensor cannot say where to update",
+                         "update a slice, which may start at an Index");
   if (llvm::any_of(window.steps, [](int64_t step) { return step != 1; }))
     return emitter.error(index.position, "a slice with a step cannot be updated",
                          "update the whole state, with where(mask, a, b)");
   NF_ASSIGN(part, spread(emitter, value, view(emitter, index.position, old, window)));
   Tensor whole = emitter.reshape(index.position, part, window.counts);
+  if (state.isCache())
+    return append(emitter, index.position, *state.link->state, window, whole);
   if (whole.shape() != old.shape() || llvm::count(window.starts, Size(0)) != old.rank())
     whole.value = emitter.make<InsertOp>(index.position, old.value.getType(), whole.value,
                                          old.value, llvm::ArrayRef(window.starts));

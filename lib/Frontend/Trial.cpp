@@ -17,11 +17,11 @@ std::vector<ArgumentForm> formsOf(const ast::Parameter &parameter, size_t restRa
   std::vector<ArgumentForm> forms;
   if (declared.kind == Parameter::Kind::Tensor) {
     const size_t rank = parameter.shape.sizes.size() + (parameter.shape.rest ? restRank : 0);
-    forms = {TensorForm{declared.isMask ? DType::Bool : DType::F32,
+    forms = {TensorForm{declared.isMask ? DType::Bool : declared.isInteger ? DType::I64 : DType::F32,
                         Layout::rowMajor(static_cast<int>(rank))}};
   } else if (declared.kind == Parameter::Kind::Bool) {
     forms = {true, false};
-  } else if (declared.kind == Parameter::Kind::Seed) {
+  } else if (declared.isRuntimeInt()) {
     forms = {RuntimeInt()};
   } else {
     forms = {declared.kind == Parameter::Kind::Int ? ArgumentForm(int64_t{0}) : RuntimeFloat()};
@@ -37,12 +37,9 @@ public:
 
   Status run(const ast::Function &function) {
     std::optional<size_t> room; // For the axes of `...`.
-    for (const ast::Parameter &parameter : function.parameters) {
-      if (!parameter.unsupported.empty())
-        return {};
+    for (const ast::Parameter &parameter : function.parameters)
       if (parameter.shape.rest)
         room = std::min(room.value_or(kMaxRank), kMaxRank - parameter.shape.sizes.size());
-    }
     firstError_ = {};
     Signature signature{function.name.text};
     for (size_t restRank = 1; restRank <= room.value_or(1); ++restRank)

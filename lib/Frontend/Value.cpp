@@ -61,6 +61,8 @@ std::string Value::describe() const {
   if (const auto *tensor = as<Tensor>()) {
     if (tensor->isMask())
       return tensor->rank() == 0 ? "a run-time condition" : "a mask " + display(tensor->shape());
+    if (tensor->isInt() || tensor->isCache())
+      return (tensor->isInt() ? "an Int tensor " : "a Cache ") + display(tensor->shape());
     return tensor->rank() == 0 ? "a run-time number" : "a tensor " + display(tensor->shape());
   }
   if (is<std::string>())

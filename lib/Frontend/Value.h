@@ -40,6 +40,10 @@ struct State {
   mlir::Value value;   ///< What a read gives now.
   mlir::Value written; ///< The same before it is rounded; null until the first update.
   int version = 0;
+  bool isCache = false;
+  /// Of a Cache, once it is appended to: all rows so far, and where the new ones begin and end.
+  mlir::Value rows;
+  Shape appended;
 };
 
 /// How a tensor views a State.
@@ -50,9 +54,9 @@ struct StateLink {
   bool isWritable = true; ///< False once passed as a plain Tensor.
 };
 
-/// Anything that is known only at run time: a tensor, a mask or, with rank 0, a float.
+/// Anything that is known only at run time: a tensor, a mask, integers or, with rank 0, a float.
 struct Tensor {
-  mlir::Value value; ///< Of the compute type, or a mask.
+  mlir::Value value; ///< Of the compute type or of i64, or a mask.
   /// What `.dtype` gives, where that is not the storage type.
   std::optional<DType> dtype;
   bool isCast = false;
@@ -65,6 +69,8 @@ struct Tensor {
   llvm::ArrayRef<Size> shape() const { return shapeOf(value); }
   int rank() const { return typeOf(value).getRank(); }
   bool isMask() const { return typeOf(value).isMask(); }
+  bool isInt() const { return typeOf(value).holdsIntegers(); }
+  bool isCache() const { return link && link->state->isCache; }
   /// A view keeps all that is known of its source.
   Tensor viewedAs(mlir::Value view) const;
   /// A copy, which no update of a State changes.

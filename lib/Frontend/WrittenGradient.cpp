@@ -23,7 +23,7 @@ size_t countCotangents(const ast::Function &function) {
 
 bool hasGradient(const ast::Parameter &parameter) {
   const Parameter &declared = parameter.declared;
-  return declared.kind == Parameter::Kind::Tensor && !declared.isMask && !declared.isState;
+  return declared.canHaveGradient() && !declared.isCache;
 }
 
 ArrayRef<Value> valuesOf(const Value &value) {
@@ -115,6 +115,10 @@ Status checkGradientSignature(const SourceText &source, const ast::Function &fun
   const std::string usage = "a gradient takes the gradient of each result, and then any of the "
                             "parameters of " +
                             quoted(function.name.text) + ", by their names";
+  for (const ast::Parameter &parameter : function.parameters)
+    if (parameter.declared.isCache)
+      return source.error(parameter.name.position, "a written gradient cannot pass through a Cache",
+                          "append outside this function, and pass it a slice of the rows");
   const size_t cotangents = countCotangents(function);
   if (cotangents == 0)
     return source.error(function.gradientName->position,
@@ -138,7 +142,7 @@ Result<Value> attachGradient(Emitter &emitter, const ast::Function &function,
   for (const Value &value : valuesOf(results.value)) {
     NF_ASSIGN(tensor, emitter.tensor({value, results.position}));
     tensors.push_back(tensor.detached());
-    if (tensor.isMask())
+    if (tensor.isMask() || tensor.isInt())
       continue;
     floats.push_back(tensor.value);
     body->addArgument(tensor.value.getType(), emitter.locate(decorator));
@@ -161,7 +165,7 @@ Result<Value> attachGradient(Emitter &emitter, const ast::Function &function,
   Tuple outputs;
   unsigned next = 0;
   for (const Tensor &tensor : tensors)
-    outputs.values.emplace_back(tensor.isMask() ? tensor : tensor.viewedAs(op.getResult(next++)));
+    outputs.values.emplace_back(tensor.isMask() || tensor.isInt() ? tensor : tensor.viewedAs(op.getResult(next++)));
   if (!results.value.is<Tuple>())
     return outputs.values.front();
   outputs.names = results.value.as<Tuple>()->names;

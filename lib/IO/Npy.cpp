@@ -16,7 +16,7 @@ constexpr std::pair<StringRef, DType> kTypeCodes[] = {{"f2", DType::F16},
                                                       {"f4", DType::F32},
                                                       {"f8", DType::F64},
                                                       {"b1", DType::Bool},
-                                                      {"i1", DType::I8}};
+                                                      {"i1", DType::I8}, {"i4", DType::I32}, {"i8", DType::I64}};
 
 struct Header {
   std::optional<StringRef> descr;
@@ -134,7 +134,7 @@ Result<Packing> parseHeader(const std::string &path, StringRef text) {
       return Packing{dtype, *header->shape, *header->fortranOrder, header->descr->starts_with(">")};
   return fileError(path, "the element type '" + *header->descr + "' is not supported; " +
                              (code == "V2" ? ".npy has no bf16, so use safetensors"
-                                           : "use float16, float32, float64 or bool"));
+                                           : "use float16, float32, float64, int32, int64 or bool"));
 }
 
 std::string headerFor(const TensorView &tensor, StringRef code) {

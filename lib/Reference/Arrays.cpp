@@ -1,5 +1,6 @@
 #include "Arrays.h"
 
+#include <cmath>
 #include <numeric>
 
 namespace nf::reference {
@@ -49,6 +50,11 @@ Array gather(const Array &input, Cursor cursor) {
   for (double &value : result.values)
     value = input.values[cursor.next()];
   return result;
+}
+
+std::optional<int64_t> placeOf(double index, int64_t length) {
+  const double place = index < 0 ? index + static_cast<double>(length) : index;
+  return place >= 0 && place < static_cast<double>(length) ? std::optional(static_cast<int64_t>(place)) : std::nullopt;
 }
 
 } // namespace
@@ -129,6 +135,31 @@ Array transpose(const Array &input, Integers axes) {
     permuted.strides[to] = plain.strides[from];
   }
   return gather(input, permuted);
+}
+
+Array pick(const Array &table, const Array &indices, Integers shape, size_t axis) {
+  Cursor from = cursorInto(table.shape, shape), at = cursorInto(indices.shape, shape);
+  const int64_t pitch = std::exchange(from.strides[axis], 0);
+  Array result = filled(shape, 0);
+  for (double &value : result.values) {
+    const int64_t first = from.next();
+    const std::optional<int64_t> place = placeOf(indices.values[at.next()], table.shape[axis]);
+    value = place ? table.values[first + *place * pitch] : NAN;
+  }
+  return result;
+}
+
+Array scatter(const Array &values, const Array &indices, Integers shape, size_t axis) {
+  Cursor to = cursorInto(shape, values.shape), at = cursorInto(indices.shape, values.shape);
+  const int64_t pitch = std::exchange(to.strides[axis], 0);
+  std::vector<long double> sums(countOf(shape));
+  for (double value : values.values) {
+    const std::optional<int64_t> place = placeOf(indices.values[at.next()], shape[axis]);
+    if (!place)
+      return filled(shape, NAN);
+    sums[to.next() + *place * pitch] += value;
+  }
+  return {shape.vec(), {sums.begin(), sums.end()}};
 }
 
 std::optional<Array> slice(const Array &input, Integers shape, Integers starts, Integers steps) {

@@ -21,6 +21,9 @@ int64_t countOf(Integers shape);
 Array filled(Integers shape, double value);
 Array broadcast(const Array &input, Integers shape);
 Array transpose(const Array &input, Integers axes);
+/// As nf.gather and nf.scatter, with the shape of the result.
+Array pick(const Array &table, const Array &indices, Integers shape, size_t axis);
+Array scatter(const Array &values, const Array &indices, Integers shape, size_t axis);
 /// These two give nothing if they would reach outside the larger tensor.
 std::optional<Array> slice(const Array &input, Integers shape, Integers starts, Integers steps);
 std::optional<Array> insert(const Array &input, Array base, Integers starts);

@@ -7,6 +7,7 @@
 #include "llvm/ADT/TypeSwitch.h"
 
 #include <cmath>
+#include <numeric>
 #include <unistd.h>
 
 namespace nf::reference {
@@ -36,6 +37,12 @@ Array log(const Array &x) {
   return each(x, [](double a) { return std::log(a); });
 }
 Array scalar(double value) { return {{}, {value}}; }
+
+Array iota(Integers shape) {
+  Array places = filled(shape, 0);
+  std::iota(places.values.begin(), places.values.end(), 0.0);
+  return places;
+}
 
 Array sum(const Array &x, Integers axes) { return reduce(ReduceKind::Sum, x, axes); }
 
@@ -153,6 +160,10 @@ private:
   Result<std::vector<Shared>> resultsOf(mlir::Operation *op) {
     if (llvm::isa<RequireOp, TapeSaveOp, TapeLoadOp>(op))
       return operandsOf(op);
+    if (auto demand = llvm::dyn_cast<RequireIndicesOp>(op)) {
+      NF_TRY(check(demand));
+      return std::vector<Shared>();
+    }
     if (auto fused = llvm::dyn_cast<FusedOp>(op))
       return run(*fused.getBody(), operandsOf(op));
     if (llvm::isa<CustomGradientOp>(op))
@@ -191,6 +202,9 @@ private:
         .Case([&](TransposeOp op) { return transpose(at(op.getInput()), op.getAxes()); })
         .Case([&](SliceOp op) { return sliced(op, shape); })
         .Case([&](InsertOp op) { return inserted(op); })
+        .Case([&](IotaOp) { return iota(shape); })
+        .Case([&](GatherOp op) { return pick(at(op.getInput()), at(op.getIndices()), shape, op.getAxis()); })
+        .Case([&](ScatterOp op) { return scatter(at(op.getInput()), at(op.getIndices()), shape, op.getAxis()); })
         .Case([&](ConcatOp op) { return joined(op, shape); })
         .Case([&](MeanOp op) { return mean(at(op.getInput()), op.getAxes()); })
         .Case([&](VarOp op) { return variance(at(op.getInput()), op.getAxes()); })
@@ -278,6 +292,7 @@ private:
     Array sum = scalar(0);
     for (auto [term, factor] : llvm::zip_equal(terms, op.getFactors()))
       sum.integer += term * static_cast<uint64_t>(factor);
+    sum.values.front() = static_cast<double>(static_cast<int64_t>(sum.integer));
     return sum;
   }
 
@@ -343,6 +358,16 @@ private:
       if (const size_t at = message.find("{}"); at != std::string::npos)
         message.replace(at, 2, size.substitute(sizes_).str());
     return placed(demand, invalidArgument(message));
+  }
+
+  Status check(RequireIndicesOp demand) const {
+    NF_ASSIGN(range, evaluate({demand.getLeast(), demand.getLimit()}));
+    for (double value : at(demand.getIndices()).values) {
+      const auto index = static_cast<int64_t>(std::clamp(value, -0x1p62, 0x1p62));
+      if ((index < range[0] || index >= range[1]) && demand.getIgnored() != static_cast<uint64_t>(index))
+        return invalidArgument("the index " + std::to_string(index) + " is out of range for a length of " + std::to_string(range[1]));
+    }
+    return {};
   }
 
   const Array &at(mlir::Value value) const { return *values_.at(value); }

@@ -54,8 +54,13 @@ void SizeSolver::add(std::string tensor, int axis, Size declared, int64_t actual
   equations_.push_back({std::move(tensor), axis, std::move(declared), actual});
 }
 
+Status SizeSolver::addPosition(const std::string &name, int64_t value) {
+  positions_[name] = value;
+  return value >= 0 ? Status() : invalidArgument(name + " is " + std::to_string(value) + ", but an Index cannot be negative");
+}
+
 Result<SymbolValues> SizeSolver::solve() const {
-  SymbolValues values;
+  SymbolValues values = positions_;
   std::map<std::string, const Equation *> origins;
   auto learn = [&](const std::string &name, int64_t value, const Equation &from) {
     values.emplace(name, value);
@@ -194,6 +199,9 @@ Result<std::optional<SymbolValues>> bind(const Program &program, const Call &cal
       for (int axis = 0; axis < std::ssize(operand.sizes); ++axis)
         solver.add(operand.label, axis, operand.sizes[axis],
                    call.arguments[operand.index].tensor.sizes[axis]);
+  for (const Operand &operand : program.operands)
+    if (operand.isPosition)
+      NF_TRY(solver.addPosition(operand.name, call.arguments[operand.index].integer));
   NF_ASSIGN(symbols, solver.solve());
   symbols.merge(device.symbols());
   bindPlacements(program.operands, call, symbols);
@@ -244,7 +252,7 @@ DType usualCotangentType(DType result, const Signature &signature) {
   if (!isQuantised(result))
     return result;
   for (const ArgumentForm &form : signature.arguments)
-    if (const auto *tensor = std::get_if<TensorForm>(&form); tensor && tensor->dtype != DType::Bool)
+    if (const auto *tensor = std::get_if<TensorForm>(&form); tensor && isFloat(tensor->dtype))
       return tensor->dtype;
   return DType::F32;
 }

@@ -52,12 +52,17 @@ void fields(auto &io, Is<Bundle::Entry> auto &v) { io(v.name, v.parameters, v.va
 // clang-format on
 void fields(auto &io, Is<Parameter> auto &v) {
   io(v.name, v.kind, v.isOptional, v.isMask, v.isState, v.defaultValue, v.annotation);
+  if (io.version >= 2)
+    io(v.isInteger, v.isCache);
+}
+void fields(auto &io, Is<IndexCheck> auto &v) {
+  io(v.operand, v.offset, v.sizes, v.strides, v.least, v.limit, v.ignored, v.location);
 }
 void fields(auto &io, Is<Operand> auto &v) {
   io(v.role, v.index, v.name, v.label, v.isScalar, v.isRead, v.isWritten, v.isKept, v.dtype,
      v.sizes, v.strides);
   if (io.version >= 2)
-    io(v.isInteger, v.probabilityAt);
+    io(v.isInteger, v.probabilityAt, v.isPosition, v.appended);
 }
 void fields(auto &io, Is<TensorMap> auto &v) {
   io(v.base, v.byteOffset, v.dtype, v.sizes, v.byteStrides, v.box, v.swizzleBytes);
@@ -74,6 +79,8 @@ void fields(auto &io, Is<Launch> auto &v) {
 void fields(auto &io, Is<Program> auto &v) {
   io(v.function, v.target, v.features, v.code, v.operands, v.fixedSizes, v.checks, v.guards,
      v.temporaries, v.launches, v.remarks);
+  if (io.version >= 2)
+    io(v.indexChecks);
 }
 void fields(auto &io, Is<Variant> auto &v) {
   io(v.signature, v.differentiable, v.isBackward, v.returnsTuple, v.isResultDifferentiable,
@@ -81,10 +88,10 @@ void fields(auto &io, Is<Variant> auto &v) {
 }
 
 // The last value of each enum.
-constexpr auto lastOf(DType) { return DType::I8; }
+constexpr auto lastOf(DType) { return DType::I64; }
 constexpr auto lastOf(Target) { return Target::SM90A; }
 constexpr auto lastOf(Layout::Stride) { return Layout::Stride::Any; }
-constexpr auto lastOf(Parameter::Kind) { return Parameter::Kind::Seed; }
+constexpr auto lastOf(Parameter::Kind) { return Parameter::Kind::Index; }
 constexpr auto lastOf(Operand::Role) { return Operand::Role::Gradient; }
 constexpr auto lastOf(Condition::Kind) { return Condition::Kind::NonNegative; }
 constexpr auto lastOf(KernelArgument::Kind) { return KernelArgument::Kind::TensorMap; }
@@ -202,6 +209,8 @@ bool isConsistent(const Operand &operand, const Variant &variant) {
   const std::vector<ArgumentForm> &forms = variant.signature.arguments;
   if (operand.sizes.size() != operand.strides.size() || operand.sizes.size() > kMaxRank)
     return false;
+  if (operand.role != Operand::Role::Parameter && (operand.isPosition || !operand.appended.empty()))
+    return false;
   switch (operand.role) {
   case Operand::Role::Parameter:
   case Operand::Role::Gradient:
@@ -255,6 +264,11 @@ bool isConsistent(const Variant &variant, const Bundle::Entry &entry) {
   const Program &program = variant.program;
   for (const Launch &launch : program.launches)
     if (!isConsistent(launch, program))
+      return false;
+  for (const IndexCheck &check : program.indexChecks)
+    if (!isIndex(check.operand, program.operands.size()) || check.sizes.size() != check.strides.size() ||
+        program.operands[check.operand].role != Operand::Role::Parameter ||
+        !isInteger(program.operands[check.operand].dtype))
       return false;
   auto results = std::ranges::count(program.operands, Operand::Role::Result, &Operand::role);
   return entry.parameters.size() <= kMaxParameters &&

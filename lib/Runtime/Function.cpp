@@ -23,7 +23,7 @@ struct KeyHash {
   }
 };
 
-/// One plan serves every value of a run-time integer.
+/// One plan serves every value of a seed. That of an Index is a size, which keyOf adds.
 int64_t compiledInteger(const Argument &argument) {
   return argument.kind == Argument::Kind::RuntimeInt ? 0 : argument.integer;
 }
@@ -48,7 +48,7 @@ void appendToKey(std::span<const Argument> arguments, Key &key) {
 }
 
 /// Valid until this thread's next key.
-const Key &keyOf(const Call &call, const Device &device) {
+const Key &keyOf(const Call &call, const Device &device, std::span<const Parameter> parameters) {
   thread_local Key storage;
   Key &key = storage;
   key.assign({reinterpret_cast<intptr_t>(&device.backend()), device.backend().currentThreads(),
@@ -56,6 +56,9 @@ const Key &keyOf(const Call &call, const Device &device) {
               static_cast<int64_t>(call.forward ? call.forward->id() : 0)});
   for (std::span<const Argument> list : {call.arguments, call.outputs, call.cotangents})
     appendToKey(list, key);
+  for (size_t i = 0; i < std::min(parameters.size(), call.arguments.size()); ++i)
+    if (parameters[i].kind == Parameter::Kind::Index)
+      key.push_back(call.arguments[i].integer);
   return key;
 }
 
@@ -91,8 +94,7 @@ Status validateTensor(const std::string &name, const Argument &argument) {
 /// A gradient has the sizes of its value, and any float type.
 Status validateGradient(const std::string &name, const TensorView &gradient,
                         const TensorView &value) {
-  if (!std::ranges::equal(gradient.shape(), value.shape()) || gradient.dtype == DType::Bool ||
-      isQuantised(gradient.dtype))
+  if (!std::ranges::equal(gradient.shape(), value.shape()) || !isFloat(gradient.dtype))
     return invalidArgument(name + " is " + gradient.str() +
                            ", but must be of f32, f16, bf16 or f64, with the shape of " +
                            value.str());
@@ -105,18 +107,17 @@ Status validateKind(const Parameter &parameter, const Argument &argument) {
                                            "an int", "a bool",   "a run-time int"};
   static constexpr Argument::Kind kWanted[] = {Argument::Kind::Tensor, Argument::Kind::Float,
                                                Argument::Kind::Int, Argument::Kind::Bool,
-                                               Argument::Kind::RuntimeInt};
+                                               Argument::Kind::RuntimeInt, Argument::Kind::RuntimeInt};
   if (argument.isTensor() && isQuantised(argument.tensor.dtype))
     return invalidArgument(parameter.name + " holds " + std::string(nameOf(argument.tensor.dtype)) +
                            ", a type that only a result can have");
   if (argument.constant && parameter.isState)
-    return invalidArgument(parameter.name + " is a State, so it cannot be a constant");
+    return invalidArgument(parameter.name + (parameter.isCache ? " is a Cache" : " is a State") + ", so it cannot be a constant");
   if (argument.kind == kWanted[static_cast<int>(parameter.kind)] ||
       (argument.kind == Argument::Kind::None && parameter.isOptional))
     return {};
-  if (parameter.kind == Parameter::Kind::Seed && argument.kind == Argument::Kind::Int)
-    return invalidArgument(parameter.name + " is a Seed, so its kind must be NF_RUNTIME_INT, or " +
-                           "Argument::Kind::RuntimeInt");
+  if (parameter.isRuntimeInt() && argument.kind == Argument::Kind::Int)
+    return invalidArgument(parameter.name + (parameter.kind == Parameter::Kind::Seed ? " is a Seed" : " is an Index") + ", so its kind must be NF_RUNTIME_INT, or Argument::Kind::RuntimeInt");
   return invalidArgument(parameter.name + " must be " + parameter.annotation + ", not " +
                          kGiven[static_cast<int>(argument.kind)]);
 }
@@ -169,13 +170,13 @@ Function::~Function() = default;
 ParameterSet Function::differentiable(std::span<const Argument> arguments) const {
   ParameterSet set = floatTensorsOf(arguments);
   for (size_t i = 0; i < std::min({parameters_.size(), arguments.size(), kMaxParameters}); ++i)
-    if (parameters_[i].isState || arguments[i].constant)
+    if (!parameters_[i].canHaveGradient() || arguments[i].constant)
       set &= ~only(i);
   return set;
 }
 
 std::shared_ptr<const Plan> Function::lookup(const Call &call, const Device &device) const {
-  const Key &key = keyOf(call, device);
+  const Key &key = keyOf(call, device, parameters_);
   std::lock_guard lock(caches_->plansMutex);
   auto found = caches_->plans.find(key);
   return found == caches_->plans.end() ? nullptr : found->second;
@@ -185,7 +186,7 @@ Result<std::shared_ptr<const Plan>> Function::prepare(const Call &call, const De
   if (std::shared_ptr<const Plan> plan = lookup(call, device))
     return plan;
   std::shared_lock gate = holdOffFork();
-  Key key = keyOf(call, device);
+  Key key = keyOf(call, device, parameters_);
   NF_TRY(validate(call));
   NF_ASSIGN(info, device.info());
   if (call.forward &&
@@ -227,6 +228,11 @@ Status Function::validate(const Call &call) const {
     NF_TRY(validateKind(parameters_[i], call.arguments[i]));
     if (call.arguments[i].isTensor())
       NF_TRY(validateTensor(parameters_[i].name, call.arguments[i]));
+    if (parameters_[i].isCache && call.arguments[i].isTensor() && call.gradients != 0 &&
+        !contains(call.forward ? call.accumulated : call.gradients, i))
+      return invalidArgument(parameters_[i].name + " is a Cache, which carries gradients between steps, so " +
+                             (call.forward ? "its gradient must go into a buffer that all the steps share, zero at first"
+                                           : "its gradient must be asked for with the others"));
     if (contains(impossible, i))
       return invalidArgument(parameters_[i].name +
                              (parameters_[i].isState       ? " is a State"
@@ -262,7 +268,7 @@ Status Function::validateBackward(const Call &call) const {
 
   for (size_t i = 0; i < parameters_.size(); ++i) {
     const Argument &argument = call.arguments[i], &before = forward.arguments()[i];
-    if (argument.kind != before.kind || compiledInteger(argument) != compiledInteger(before) ||
+    if (argument.kind != before.kind || (argument.integer != before.integer && parameters_[i].kind != Parameter::Kind::Seed) ||
         (argument.isTensor() && !argument.tensor.isLaidOutAs(before.tensor)))
       return invalidArgument(parameters_[i].name + " is not as it was in the forward call");
     if (!contains(call.gradients, i))
@@ -304,6 +310,12 @@ Result<Explanation> Function::explain(std::span<const Argument> arguments, Param
     return explanation;
   call.forward = plan.get();
   call.cotangents = cotangents;
+  std::vector<Argument> buffers(arguments.size());
+  for (const Plan::Append &append : plan->appends()) {
+    buffers[append.parameter] = plan->arguments()[append.parameter];
+    call.accumulated |= only(append.parameter);
+  }
+  call.outputs = buffers;
   NF_ASSIGN(backward, source_->select(call, device));
   explanation.add(backward.variant->program, backward.symbols, /*isBackward=*/true);
   return explanation;

@@ -73,6 +73,12 @@ Result<std::vector<NamedTensor>> Pullback::allocateGradients(List<Argument> cota
             .gradients = gradients_,
             .forward = plan_.get(),
             .cotangents = cotangents};
+  std::vector<Argument> buffers(arguments_.size());
+  for (const Plan::Append &append : plan_->appends()) {
+    buffers[append.parameter] = plan_->arguments()[append.parameter];
+    call.accumulated |= only(append.parameter);
+  }
+  call.outputs = buffers;
   return allocateOutputs(*function_, call, plan_->device());
 }
 

@@ -93,6 +93,7 @@ Result<std::shared_ptr<const Plan>> Plan::create(std::shared_ptr<const Variant> 
     argument.constant = nullptr;
   }
   NF_TRY(plan->placeOperands(call, symbols));
+  NF_TRY(plan->bindRanges(symbols));
   NF_TRY(plan->placeTemporaries(symbols));
   NF_TRY(plan->bindLaunches(symbols));
   return std::shared_ptr<const Plan>(std::move(plan));
@@ -152,6 +153,20 @@ Status Plan::placeTapeEntry(Slot &slot, const Plan *forward) {
     }
   return {StatusCode::Internal, "the backward program of " + variant_->program.function +
                                     " does not fit the tape entry " + slot.operand->label};
+}
+
+Status Plan::bindRanges(const SymbolValues &symbols) {
+  const Program &program = variant_->program;
+  for (const IndexCheck &check : program.indexChecks) {
+    NF_ASSIGN(range, IndexRange::bind(check, program.operands[check.operand], symbols));
+    indexRanges_.push_back(range);
+  }
+  for (const Operand &operand : program.operands) {
+    NF_ASSIGN(rows, valuesOf(operand.appended, symbols));
+    if (!rows.empty())
+      appends_.push_back({static_cast<size_t>(operand.index), rows.front(), rows.back()});
+  }
+  return {};
 }
 
 Status Plan::placeTemporaries(const SymbolValues &symbols) {
@@ -243,6 +258,11 @@ Status Plan::readCall(const Call &call, const Memory &tape, std::span<int64_t> v
     const Slot &slot = slots_[i];
     if (slot.home == Home::Tape)
       values[i] = addressOf(tape.data) + slot.offset;
+    if (slot.operand && slot.operand->isPosition) {
+      const Argument *given = call.find(*slot.operand);
+      if (!given || given->integer != arguments_[slot.operand->index].integer)
+        return invalidArgument(describe(slot) + " is an Index, so another value needs another plan");
+    }
     if (slot.home != Home::Call || !(slot.isRead || slot.isWritten))
       continue;
     const Argument *given = call.find(*slot.operand);
@@ -315,12 +335,20 @@ Status Plan::check(const Call &call) const {
   return checkOverlap(values, /*hasResources=*/false);
 }
 
+Status Plan::checkIndices(const Call &call) const {
+  for (const IndexRange &range : indexRanges_)
+    NF_TRY(range.check(range.parameter() < std::ssize(call.arguments) ? call.arguments[range.parameter()].tensor.data : nullptr));
+  return {};
+}
+
 Status Plan::warmUp() const { return code_->warmUp(*this); }
 
 Status Plan::run(const Call &call, const Resources &resources) const {
   Scratch<int64_t, kSlotsOnStack> values(slots_.size());
   NF_TRY(checkMemory("the tape", resources.tape, tapeBytes_));
   NF_TRY(readCall(call, resources.tape, values));
+  if (!indexRanges_.empty() && device_.usesHostMemory())
+    NF_TRY(checkIndices(call));
 
   Loan loan;
   Memory workspace = resources.workspace;

@@ -100,7 +100,7 @@ Argument Argument::passedTo(const Parameter &parameter) const {
   if (kind == Kind::Int && parameter.kind == Parameter::Kind::Float)
     return static_cast<double>(integer);
   Argument passed = *this;
-  if (kind == Kind::Int && parameter.kind == Parameter::Kind::Seed)
+  if (kind == Kind::Int && parameter.isRuntimeInt())
     passed.kind = Kind::RuntimeInt;
   return passed;
 }
@@ -126,7 +126,7 @@ ArgumentForm Argument::form() const {
 ParameterSet floatTensorsOf(std::span<const Argument> arguments) {
   ParameterSet set = 0;
   for (size_t i = 0; i < std::min(arguments.size(), kMaxParameters); ++i)
-    if (arguments[i].isTensor() && arguments[i].tensor.dtype != DType::Bool)
+    if (arguments[i].isTensor() && isFloat(arguments[i].tensor.dtype))
       set |= only(i);
   return set;
 }

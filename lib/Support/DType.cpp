@@ -21,6 +21,14 @@ void write(void *address, T value) {
   std::memcpy(address, &value, sizeof value);
 }
 
+template <typename T>
+T nearestInteger(double value) {
+  using Limits = std::numeric_limits<T>;
+  if (value >= static_cast<double>(Limits::max()))
+    return Limits::max();
+  return std::isnan(value) ? 0 : static_cast<T>(std::nearbyint(std::max<double>(value, Limits::min())));
+}
+
 struct Description {
   DType type;
   std::string_view name;
@@ -29,7 +37,7 @@ struct Description {
 constexpr Description kTypes[] = {{DType::F32, "f32", 4},       {DType::F16, "f16", 2},
                                   {DType::BF16, "bf16", 2},     {DType::F64, "f64", 8},
                                   {DType::Bool, "i1", 1},       {DType::F8E4M3, "f8e4m3", 1},
-                                  {DType::F8E5M2, "f8e5m2", 1}, {DType::I8, "i8", 1}};
+                                  {DType::F8E5M2, "f8e5m2", 1}, {DType::I8, "i8", 1}, {DType::I32, "i32", 4}, {DType::I64, "i64", 8}};
 
 } // namespace
 
@@ -86,6 +94,8 @@ double loadElement(DType type, const void *address) {
     return read<uint8_t>(address) != 0;
   if (type == DType::I8)
     return read<int8_t>(address);
+  if (isInteger(type))
+    return type == DType::I32 ? read<int32_t>(address) : static_cast<double>(read<int64_t>(address));
   return SmallFloat::of(type).decode(isQuantised(type) ? read<uint8_t>(address)
                                                        : read<uint16_t>(address));
 }
@@ -98,8 +108,11 @@ void storeElement(DType type, void *address, double value) {
   else if (type == DType::Bool)
     write<uint8_t>(address, value != 0);
   else if (type == DType::I8)
-    write(address, static_cast<int8_t>(
-                       std::isnan(value) ? 0 : std::nearbyint(std::clamp(value, -128.0, 127.0))));
+    write(address, nearestInteger<int8_t>(value));
+  else if (type == DType::I32)
+    write(address, nearestInteger<int32_t>(value));
+  else if (type == DType::I64)
+    write(address, nearestInteger<int64_t>(value));
   else if (isQuantised(type))
     write(address, static_cast<uint8_t>(SmallFloat::of(type).encode(value)));
   else

@@ -79,6 +79,8 @@ _ADAPTER = SimpleNamespace(
         torch.float8_e4m3fn,
         torch.float8_e5m2,
         torch.int8,
+        torch.int32,
+        torch.int64,
     ),
     devices=_Devices(),
     empty_strided=torch.empty_strided,

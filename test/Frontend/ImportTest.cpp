@@ -97,8 +97,6 @@ TEST(Import, RefusesAtTheCallWhatOnlyItShows) {
   EXPECT_THAT(error("x, w"), HasSubstr("expected a tensor for the result 'w', found None"));
   EXPECT_THAT(error("x, (x, x)"), HasSubstr("one flat tuple"));
   EXPECT_THAT(error("attention(x, x, x)"), HasSubstr("expected a tensor [batch, heads,"));
-  EXPECT_THAT(Imported("def f(s: Index): return s", {int64_t{1}}).status.message(),
-              HasSubstr(":1:10: error: a parameter of kind Index is not supported yet"));
 }
 
 TEST(Import, PlacesTheLibrarysOpsAtTheCall) {

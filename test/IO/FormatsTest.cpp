@@ -92,7 +92,7 @@ TEST_F(Files, DamagedNpy) {
            {"PK\3\4", ".npz"},
            {npy("'<f4'", "()", "", "False", 4), "version 4.0"},
            {"\x93NUMPY\2\0\xff\xff\xff\xff"s, "the limit is 65535"},
-           {npy("'<i8'", "(0,)", ""), "'<i8' is not supported"},
+           {npy("'<u8'", "(0,)", ""), "'<u8' is not supported"},
            {npy("'<V2'", "(0,)", ""), "no bf16"},
            {npy("[('a', '<f4')]", "(0,)", ""), "records"},
            {npy("'<f4'", "(-1,)", ""), "damaged"},

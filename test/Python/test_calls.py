@@ -99,7 +99,7 @@ X = noise(2, 8)
         (lambda m: m.rms([1.0]), "x must be a plain tensor, not list"),
         (lambda m: m.rms(X, 1.0), "w must be a plain tensor, not float"),
         (lambda m: m.rms(np.ma.array(X)), "x must be a plain tensor, not .*MaskedArray"),
-        (lambda m: m.rms(X, np.arange(8)), "w holds int64"),
+        (lambda m: m.rms(X, np.arange(8, dtype=np.uint8)), "w holds uint8"),
         (lambda m: m.rms(X.astype(np.complex64)), "x holds complex64"),
         (lambda m: m.rms(X.astype(">f4")), "x cannot be read in place"),
         (lambda m: m.rms(np.zeros(4, "f4,i1")["f0"]), "x cannot be read in place"),

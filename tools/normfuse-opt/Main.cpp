@@ -46,6 +46,7 @@ int main(int argc, char **argv) {
   registerPass([] { return nf::createPlanProductsPass(); });
   registerPass([] { return nf::createPlanReductionsPass(); });
   registerPass([] { return nf::createHoistPass(); });
+  registerPass(nf::createWriteInPlacePass);
   registerPass([] { return nf::createNarrowMasksPass(); });
   registerPass([] { return nf::createFusePass(); });
   registerPass([] { return nf::createFormKernelsPass(); });

@@ -159,6 +159,23 @@ Result<Values> loadArguments(const Module &module, const CallText &call, uint64_
   return values;
 }
 
+void drawIndices(const Plan &plan, std::span<const Parameter> parameters, const CallText &call,
+                 const Values &values, uint64_t seed) {
+  std::map<int, int64_t> limits;
+  for (const IndexRange &range : plan.indexRanges()) {
+    int64_t &limit = limits.try_emplace(range.parameter(), INT32_MAX).first->second;
+    limit = std::clamp<int64_t>(range.limit(), 1, limit);
+  }
+  for (auto [position, limit] : limits) {
+    const std::string &name = parameters[position].name;
+    if (namesFile(*std::ranges::find(call.arguments, name, &Assignment::name)))
+      continue;
+    std::mt19937_64 engine(llvm::xxh3_64bits(name) + seed);
+    const TensorView &view = values.arguments[position].tensor;
+    io::forEachElement(view, [&](char *at) { storeElement(view.dtype, at, static_cast<double>(engine() % limit)); });
+  }
+}
+
 Result<Tensor> loadTensor(const Assignment &given, uint64_t seed) {
   Result<Tensor> tensor = makeTensor(given, seed);
   if (!tensor)
@@ -179,7 +196,7 @@ Result<Tensor> randomTensor(const TensorView &like, llvm::StringRef name, uint64
   int64_t drawn = std::min(bytes, kPeriod * width);
   for (int64_t at = 0; at < drawn; at += width) {
     double value = normal(engine);
-    storeElement(tensor.dtype, memory + at, tensor.dtype == DType::Bool ? value > 0 : value);
+    storeElement(tensor.dtype, memory + at, tensor.dtype == DType::Bool || isInteger(tensor.dtype) ? value > 0 : value);
   }
   for (int64_t at = drawn; at < bytes; at += drawn)
     std::memcpy(memory + at, memory, std::min(drawn, bytes - at));

@@ -24,10 +24,14 @@ struct Values {
 /// One value for each parameter, in aligned host memory.
 Result<Values> loadArguments(const Module &module, const CallText &call, uint64_t seed);
 
+/// Fills each Int argument that came from no file with indices from all of its range.
+void drawIndices(const Plan &plan, std::span<const Parameter> parameters, const CallText &call,
+                 const Values &values, uint64_t seed);
+
 /// A file's tensor, or random data of a type.
 Result<Tensor> loadTensor(const Assignment &given, uint64_t seed);
 
-/// Standard normal values, or fair coins for a mask, that depend on the name and the seed alone.
+/// Standard normal values, or fair coins for a mask or integers, that depend on the name and the seed alone.
 Result<Tensor> randomTensor(const TensorView &like, llvm::StringRef name, uint64_t seed);
 
 } // namespace nf::tool

@@ -32,6 +32,8 @@ double boundFor(DType type) {
   case DType::F64:
     return 1e-12;
   case DType::Bool:
+  case DType::I32:
+  case DType::I64:
     break;
   }
   return 0;

@@ -34,7 +34,7 @@ public:
   WideCall(const Source &source, const Job &job)
       : source_(source), job_(job), arguments_(job.arguments()), storage_(arguments_.size()) {
     for (auto [argument, numbers] : llvm::zip_equal(arguments_, storage_)) {
-      if (!argument.isTensor() || argument.tensor.dtype == DType::Bool)
+      if (!argument.isTensor() || !isFloat(argument.tensor.dtype))
         continue;
       numbers = numbersOf(argument.tensor);
       argument = TensorView(numbers.data(), DType::F64, argument.tensor.shape());

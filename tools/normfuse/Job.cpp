@@ -1,5 +1,7 @@
 #include "Job.h"
 
+#include "normfuse/IO/Elements.h"
+
 #include "llvm/ADT/StringExtras.h"
 
 namespace nf::tool {
@@ -36,6 +38,11 @@ Result<Job> Job::create(const Module &module, const CallText &call, const Device
   for (const NamedTensor &result : results)
     job.resultViews_.emplace_back(result.tensor);
   NF_ASSIGN(plan, kernel.function().prepare({arguments.arguments}, device));
+  if (!plan->indexRanges().empty()) {
+    drawIndices(*plan, kernel.function().parameters(), call, hostArguments, seed);
+    NF_ASSIGN(drawn, hostArguments.on(device));
+    job.arguments_ = drawn;
+  }
   job.isDifferentiable_ = plan->variant().isResultDifferentiable;
   for (size_t i = 0; i < arguments.arguments.size(); ++i)
     if (contains(plan->updatedArguments(), i))
@@ -44,11 +51,24 @@ Result<Job> Job::create(const Module &module, const CallText &call, const Device
   return job;
 }
 
+bool Job::isOfCache(const NamedTensor &gradient) const {
+  const Function &function = kernel_.function();
+  return function.parameters()[*function.positionOf(gradient.name)].isCache;
+}
+
 Status Job::resetStates() {
   NF_TRY(kernel_.device().synchronize());
   for (auto &[position, state] : states_) {
     NF_ASSIGN(copy, Tensor::upload(kernel_.device(), hostArguments_.arguments[position].tensor));
     arguments_.arguments[position] = state = copy;
+  }
+  for (NamedTensor &gradient : gradients_) {
+    if (!isOfCache(gradient))
+      continue;
+    NF_ASSIGN(zeros, Tensor::allocate(Device::cpu(), gradient.tensor));
+    io::forEachElement(zeros, [&](char *at) { storeElement(zeros.dtype, at, 0); });
+    NF_ASSIGN(copy, Tensor::upload(kernel_.device(), zeros));
+    gradient.tensor = copy;
   }
   return {};
 }
@@ -111,7 +131,7 @@ Status Job::forwardAndBackward() const {
   NF_ASSIGN(pullback, runForward(tape_));
   llvm::SmallVector<Gradient> gradients;
   for (const NamedTensor &gradient : gradients_)
-    gradients.push_back({gradient.name, gradient.tensor});
+    gradients.push_back({gradient.name, gradient.tensor, isOfCache(gradient)});
   return pullback.backward(cotangents_.arguments, gradients);
 }
 

@@ -22,7 +22,7 @@ public:
   Status forward() const;
   Status forwardAndBackward() const;
 
-  /// Gives each State its first value again; every run moves it on.
+  /// Gives each State its first value again, and the gradient of each Cache zeros.
   Status resetStates();
 
   /// The results, the updated states as `state.NAME`, and the gradients as `grad.NAME`, in host
@@ -41,6 +41,7 @@ private:
   explicit Job(Kernel kernel) : kernel_(std::move(kernel)) {}
   Result<Pullback> runForward(const Buffer &tape) const;
   Status allocateBackward();
+  bool isOfCache(const NamedTensor &gradient) const;
   std::vector<std::string_view> differentiable() const {
     return {differentiable_.begin(), differentiable_.end()};
   }

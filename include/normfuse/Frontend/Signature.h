@@ -12,14 +12,21 @@ namespace nf {
 using Literal = std::variant<std::monostate, bool, int64_t, double>;
 
 struct Parameter {
-  enum class Kind : uint8_t { Tensor, Float, Int, Bool, Seed };
+  enum class Kind : uint8_t { Tensor, Float, Int, Bool, Seed, Index };
   std::string name;
   Kind kind = Kind::Tensor;
   bool isOptional = false; ///< Declared with `| None`.
   bool isMask = false;     ///< Declared `Bool[...]`.
   std::optional<Literal> defaultValue;
   std::string annotation; ///< As written, for messages.
-  bool isState = false;   ///< Declared `State[...]`.
+  bool isState = false;   ///< Declared `State[...]` or `Cache[...]`.
+  bool isInteger = false; ///< Declared `Int[...]`.
+  bool isCache = false;   ///< Declared `Cache[...]`.
+
+  bool isRuntimeInt() const { return kind == Kind::Seed || kind == Kind::Index; }
+  bool canHaveGradient() const {
+    return kind == Kind::Tensor && !isMask && !isInteger && (isCache || !isState);
+  }
 };
 
 struct TensorForm {

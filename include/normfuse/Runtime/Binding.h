@@ -10,6 +10,8 @@ class SizeSolver {
 public:
   /// States that `axis` of `tensor`, declared as `declared`, has size `actual`.
   void add(std::string tensor, int axis, Size declared, int64_t actual);
+  /// States the value of an `Index` parameter, which must not be negative.
+  Status addPosition(const std::string &name, int64_t value);
   /// A contradiction is an error that names both of its sides. Names that nothing determines are
   /// left out.
   Result<SymbolValues> solve() const;
@@ -22,6 +24,7 @@ private:
     int64_t actual;
   };
   std::vector<Equation> equations_;
+  SymbolValues positions_;
 };
 
 /// Binds the stride and address symbols of the operand called `name`.

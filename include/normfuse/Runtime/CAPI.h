@@ -30,9 +30,9 @@ enum {
   NF_INTERNAL,
   NF_NULL_POINTER = 64 // A handle, a description or a tensor's memory is missing.
 };
-/// An `int` parameter takes NF_INT, and a `Seed` takes NF_RUNTIME_INT.
+/// An `int` parameter takes NF_INT, and a `Seed` or an `Index` takes NF_RUNTIME_INT.
 enum { NF_NONE, NF_TENSOR, NF_FLOAT, NF_INT, NF_BOOL, NF_RUNTIME_INT };
-enum { NF_F32, NF_F16, NF_BF16, NF_F64, NF_I1, NF_F8E4M3, NF_F8E5M2, NF_I8 };
+enum { NF_F32, NF_F16, NF_BF16, NF_F64, NF_I1, NF_F8E4M3, NF_F8E5M2, NF_I8, NF_I32, NF_I64 };
 enum { NF_MAX_RANK = 8 };
 
 typedef struct nf_argument {

@@ -42,6 +42,7 @@ public:
   }
 
   /// The arguments that can have a gradient: float tensors that are not State.
+  /// A call that wants any gradient must want that of each Cache, and add it to a buffer.
   ParameterSet differentiable(std::span<const Argument> arguments) const;
 
   /// The plan of an earlier call like this one, or null. Allocates nothing.

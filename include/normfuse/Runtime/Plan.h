@@ -2,6 +2,7 @@
 #pragma once
 
 #include "normfuse/Runtime/Call.h"
+#include "normfuse/Runtime/IndexRange.h"
 
 namespace nf {
 
@@ -37,7 +38,7 @@ public:
                                                     Device device, const Call &call,
                                                     const SymbolValues &symbols);
 
-  /// `call` must be the one that was prepared, up to its run-time numbers and its addresses'
+  /// `call` must be the one that was prepared, up to its floats, its seeds and its addresses'
   /// multiples of kAlignment, now with all its outputs. Given a workspace, this allocates nothing
   /// and, on a card, waits for nothing, except while it checks a launch against its fallback.
   Status run(const Call &call, const Resources &resources) const;
@@ -61,6 +62,16 @@ public:
   ParameterSet keptArguments() const { return keptArguments_; }
   /// The State arguments that a call writes.
   ParameterSet updatedArguments() const { return updatedArguments_; }
+  /// The rows that the forward call appends to a Cache. A backward call reads all up to `end`.
+  struct Append {
+    size_t parameter;
+    int64_t begin, end;
+  };
+  const std::vector<Append> &appends() const { return appends_; }
+  const std::vector<IndexRange> &indexRanges() const { return indexRanges_; }
+  /// Whether the Int arguments, which must be in host memory, are in range. run() asks this itself,
+  /// except on a card.
+  Status checkIndices(const Call &call) const;
   /// Those of the call that was prepared, with no addresses. Later calls have other numbers.
   const std::vector<Argument> &arguments() const { return arguments_; }
   /// Never the same for two plans.
@@ -115,6 +126,7 @@ private:
        Device device);
   Status placeOperands(const Call &call, const SymbolValues &symbols);
   Status placeTapeEntry(Slot &slot, const Plan *forward);
+  Status bindRanges(const SymbolValues &symbols);
   Status placeTemporaries(const SymbolValues &symbols);
   Status bindLaunches(const SymbolValues &symbols);
   Result<Step> bind(const Launch &launch, size_t index, const SymbolValues &symbols) const;
@@ -132,6 +144,8 @@ private:
   std::vector<Output> outputs_;
   std::vector<Slot> slots_; // The operands, then the temporaries.
   std::vector<Step> steps_, packings_;
+  std::vector<IndexRange> indexRanges_;
+  std::vector<Append> appends_;
   size_t tapeBytes_ = 0, workspaceBytes_ = 0;
   int64_t bytesMoved_ = 0, flops_ = 0;
   ParameterSet readArguments_ = 0, keptArguments_ = 0, updatedArguments_ = 0;

@@ -42,6 +42,10 @@ struct Operand {
   bool isInteger = false;
   /// Of a float that must lie in [0, 1]: the `file:line:column` that takes it as a probability.
   std::string probabilityAt;
+  /// Of an integer: whether it is an `Index`, and so the value of the symbol `name`.
+  bool isPosition = false;
+  /// Of a `Cache`: where the rows that the forward call appends begin and end. Otherwise empty.
+  std::vector<Size> appended;
 };
 
 /// A demand of the source on its arguments. A call that fails one is the user's error.
@@ -50,6 +54,16 @@ struct Check {
   std::string location; ///< `file:line:column`
   std::string message;  ///< Each `{}` stands for the next of `values`.
   std::vector<Size> values;
+};
+
+/// A demand on the elements of an `Int` argument, or on those in a strided part of it.
+struct IndexCheck {
+  int operand = 0;
+  Size offset;
+  std::vector<Size> sizes, strides;
+  Size least, limit; ///< Each is at least the one and below the other, unless it is `ignored`.
+  std::optional<int64_t> ignored;
+  std::string location; ///< `file:line:column`
 };
 
 /// A tensor map takes 128 bytes, and every other kernel argument eight.
@@ -132,6 +146,7 @@ struct Program {
   /// errors can use them; each entry is also a guard.
   SymbolValues fixedSizes;
   std::vector<Check> checks;
+  std::vector<IndexCheck> indexChecks; ///< Only a forward program has any.
   /// What the code assumes. A call that fails one is valid, but needs another program.
   std::vector<Condition> guards;
   /// Sizes in bytes of the buffers between launches. The runtime places them in one workspace,

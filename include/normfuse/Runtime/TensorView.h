@@ -75,7 +75,8 @@ struct Argument {
       : kind(std::is_same_v<T, bool> ? Kind::Bool : Kind::Int),
         integer(static_cast<int64_t>(value)) {}
   static Argument of(const Literal &literal);
-  /// As `parameter` takes it: an Int becomes a Float for a `float`, and a RuntimeInt for a `Seed`.
+  /// As `parameter` takes it: an Int becomes a Float for a `float`, and a RuntimeInt for a `Seed`
+  /// or an `Index`.
   Argument passedTo(const Parameter &parameter) const;
 
   bool isTensor() const { return kind == Kind::Tensor; }

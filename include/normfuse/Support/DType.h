@@ -17,7 +17,14 @@ enum class DType : uint8_t {
   F8E4M3 = 5,
   F8E5M2 = 6,
   I8 = 7,
+  I32 = 8,
+  I64 = 9,
 };
+
+/// The types of an `Int` tensor.
+inline bool isInteger(DType type) { return type == DType::I32 || type == DType::I64; }
+/// The types of a `Tensor`, which alone can have a gradient.
+inline bool isFloat(DType type) { return type <= DType::F64; }
 
 /// The 8-bit numbers, which saturate. They are results of a cast, and never parameters.
 inline bool isQuantised(DType type) {
@@ -41,11 +48,11 @@ struct SmallFloat {
 inline constexpr int kMaxRank = 8;
 
 int byteWidth(DType type);
-/// f32, f16, bf16, f64, i1, f8e4m3, f8e5m2 or i8.
+/// f32, f16, bf16, f64, i1, f8e4m3, f8e5m2, i8, i32 or i64.
 std::string_view nameOf(DType type);
 std::optional<DType> parseDType(std::string_view name);
 
-/// The value of `type` nearest to `value`, ties to even. In an I8, NaN becomes 0.
+/// The value of `type` nearest to `value`, ties to even. In an integer, NaN becomes 0.
 double roundTo(DType type, double value);
 double loadElement(DType type, const void *address);
 /// Rounds once, as roundTo does.

@@ -36,4 +36,5 @@ nf_add_library(NFTransforms MLIR
     Transforms/Simplify.cpp
     Transforms/SpecializeSizes.cpp
     Transforms/StageReductions.cpp
+    Transforms/WriteInPlace.cpp
   DEPS NFDialect)

@@ -5,7 +5,7 @@
 namespace nf::c {
 
 static_assert(NF_MAX_RANK == kMaxRank && NF_I1 == static_cast<int>(DType::Bool) &&
-              NF_I8 == static_cast<int>(DType::I8) &&
+              NF_I64 == static_cast<int>(DType::I64) &&
               NF_RUNTIME_INT == static_cast<int>(Argument::Kind::RuntimeInt) &&
               NF_INTERNAL == static_cast<int>(StatusCode::Internal));
 
@@ -49,7 +49,7 @@ Status import(const nf_argument *from, std::span<Argument> to) {
   for (Argument &argument : to) {
     const nf_argument &given = *from++;
     if (given.kind < NF_NONE || given.kind > NF_RUNTIME_INT || given.dtype < NF_F32 ||
-        given.dtype > NF_I8)
+        given.dtype > NF_I64)
       return invalidArgument("an argument has an unknown kind or element type");
     argument.kind = static_cast<Argument::Kind>(given.kind);
     argument.real = given.real;

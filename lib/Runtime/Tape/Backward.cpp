@@ -37,6 +37,10 @@ public:
       release(root.block);
       blocks_[root.block].gradient = {root.cotangent, true, true, true};
     }
+    for (size_t cache : recording_.caches) {
+      blocks_[cache].gradient = {};
+      blocks_[cache].pendingRows = 0;
+    }
     for (size_t index = recording_.entries.size(); index-- > 0;)
       if (recording_.entries[index].kind == Entry::Kind::Forward)
         if (Status status = visit(index); !status)
@@ -56,8 +60,15 @@ private:
     for (size_t i = 0; i < cotangents.size(); ++i)
       cotangents.set(i,
                      std::exchange(blocks_[forward.outputs.origins[i].block].gradient, {}).buffer);
-    if (std::ranges::none_of(cotangents.values, &Argument::isTensor))
+    auto cacheOf = [&](const Plan::Append &append) -> Block & {
+      return blocks_[forward.arguments.origins[append.parameter].block];
+    };
+    auto isPending = [&](const Plan::Append &append) { return append.begin < cacheOf(append).pendingRows; };
+    if (forward.gradients == 0 || (std::ranges::none_of(cotangents.values, &Argument::isTensor) &&
+                                   std::ranges::none_of(forward.plan->appends(), isPending)))
       return {};
+    for (const Plan::Append &append : forward.plan->appends())
+      cacheOf(append).pendingRows = append.begin;
 
     // One call cannot write a buffer twice, so a tensor that was passed twice takes two.
     for (ParameterSet left = forward.gradients; left != 0;) {
@@ -66,6 +77,8 @@ private:
       for (size_t i = 0; i < forward.arguments.size(); ++i)
         if (contains(left, i) && taken.insert(forward.arguments.origins[i].block).second)
           wanted |= only(i);
+      if (wanted != left && !forward.plan->appends().empty())
+        return invalidArgument("a call with a Cache cannot take one tensor twice, if it has a gradient");
       NF_TRY(differentiate(index, cotangents, wanted));
       left &= ~wanted;
     }
@@ -78,7 +91,11 @@ private:
     Block &block = blocks_[argument.origin.block];
     Item &buffer = block.gradient.buffer;
     if (!buffer.value.isTensor()) {
-      buffer = recording_.allocate(denseLike(block.view));
+      TensorView like = denseLike(block.view);
+      // Every step adds to the gradient of a Cache, which 16 bits would round each time.
+      if (block.kind == Block::Kind::Cache && like.dtype != DType::F64)
+        like.dtype = DType::F32;
+      buffer = recording_.allocate(like);
       blocks_.back().isKept = block.kind == Block::Kind::Parameter;
     }
     const TensorView &view = argument.value.tensor;
@@ -109,7 +126,7 @@ private:
       Block::Sum &sum = blocks_[forward.arguments.origins[i].block].gradient;
       hasValue |= sum.hasValue ? only(i) : 0;
       // Only a buffer that is added to may have another type or layout.
-      if (!buffer.value.tensor.isLaidOutAs(denseLike(forward.arguments.values[i].tensor)))
+      if (forward.function->parameters()[i].isCache || !buffer.value.tensor.isLaidOutAs(denseLike(forward.arguments.values[i].tensor)))
         entry.accumulated |= only(i);
       sum.hasValue = sum.isReached = true;
     }
@@ -157,7 +174,7 @@ private:
     for (size_t i = 0; i < entry.arguments.size(); ++i) {
       if (!contains(entry.plan->readArguments(), i))
         continue;
-      if (size_t culprit = recording_.changedAfter(forward, entry.arguments[i]); culprit != kNone)
+      if (size_t culprit = recording_.changedAfter(forward, i); culprit != kNone)
         return invalidArgument("its backward pass needs " + entry.function->parameters()[i].name +
                                ", which " + recording_.describe(culprit) + " changes before then");
     }

@@ -8,7 +8,7 @@ namespace nf::tape {
 
 inline constexpr size_t kNone = SIZE_MAX;
 
-/// Where a tensor is from. One of the caller's has a block only if it is a parameter.
+/// Where a tensor is from. One of the caller's has a block only if it carries a gradient.
 struct Origin {
   size_t block = kNone;
   bool needsGradient = false;
@@ -35,9 +35,9 @@ struct Items {
   }
 };
 
-/// A buffer of the pool, or a parameter. Views of it share its gradient.
+/// A buffer of the pool, a parameter or a Cache. Views of it share its gradient.
 struct Block {
-  enum class Kind : uint8_t { Pooled, Parameter };
+  enum class Kind : uint8_t { Pooled, Parameter, Cache };
   struct Sum {
     Item buffer;             ///< None until it is needed.
     bool hasValue = false;   ///< Whether the next gradient is added to it.
@@ -53,6 +53,8 @@ struct Block {
   std::weak_ptr<const void> holders;
   std::string name;
   Sum gradient;
+  /// Of a Cache, in a backward pass: the rows for which later steps may have left a gradient.
+  int64_t pendingRows = 0;
 };
 
 struct Entry {

@@ -38,6 +38,11 @@ Status requireDense(const Item &item, const std::string &role) {
   return {};
 }
 
+Plan::Append appendOf(const Plan &plan, size_t parameter) {
+  auto found = std::ranges::find(plan.appends(), parameter, &Plan::Append::parameter);
+  return found != plan.appends().end() ? *found : Plan::Append{parameter, 0, INT64_MAX};
+}
+
 } // namespace
 
 Recording::Recording(Device device) : device(std::move(device)), id_(nextId()) {}
@@ -103,6 +108,9 @@ Result<Item> Recording::resolve(const Input &input, const std::string &role) {
     if (shareMemory(blocks[block].view, argument.tensor))
       return invalidArgument(role + " is another view of " + blocks[block].name +
                              ", whose gradient would miss this use; take the view in the function");
+  for (size_t block : caches)
+    if (shareMemory(blocks[block].view, argument.tensor) && !isSameView(blocks[block].view, argument.tensor))
+      return invalidArgument(role + " is another view of " + blocks[block].name + ", whose gradient would miss this use");
   plainViews_.push_back(argument.tensor);
   return Item{argument};
 }
@@ -179,10 +187,13 @@ bool Recording::overlap(const Item &a, const Item &b) const {
   return shareMemory(a.value.tensor, b.value.tensor);
 }
 
-size_t Recording::changedAfter(size_t entry, const Item &tensor) const {
+size_t Recording::changedAfter(size_t entry, size_t parameter) const {
+  const Item tensor = entries[entry].arguments[parameter];
+  const int64_t rows = appendOf(*entries[entry].plan, parameter).end;
   auto later = std::ranges::upper_bound(writes_, entry, {}, &Write::entry);
   auto found = std::find_if(later, writes_.end(),
-                            [&](const Write &write) { return overlap(write.tensor, tensor); });
+                            [&](const Write &write) { const bool isPastRows = write.firstRow >= rows && isSameView(write.tensor.value.tensor, tensor.value.tensor);
+ return !isPastRows && overlap(write.tensor, tensor); });
   return found == writes_.end() ? kNone : found->entry;
 }
 
@@ -221,7 +232,7 @@ void Recording::append(Entry entry) {
     if (contains(used, i))
       use(entry.arguments.origins[i].block);
     if (entry.plan && contains(entry.plan->updatedArguments(), i))
-      writes_.push_back({index, entry.arguments[i]});
+      writes_.push_back({index, entry.arguments[i], appendOf(*entry.plan, i).begin});
   }
   for (size_t i = 0; i < entry.outputs.size(); ++i) {
     const Origin &origin = entry.outputs.origins[i];
@@ -250,6 +261,39 @@ Status Recording::readArguments(const Kernel &kernel, List<Input> inputs, Entry 
     if (!isRuntimeScalar(entry.arguments.values[setting.position].form()))
       return invalidArgument(declared[setting.position].name +
                              " is not a run-time number, so it cannot be a Scalar");
+    else if (declared[setting.position].kind == Parameter::Kind::Index)
+      return invalidArgument(declared[setting.position].name +
+                             " is an Index, so it cannot be a Scalar; record again for a new value");
+  return {};
+}
+
+/// A Cache carries gradients from the first step that has any.
+Status Recording::followCaches(Entry &entry) {
+  const std::vector<Parameter> &declared = entry.function->parameters();
+  std::map<size_t, size_t> known; // By position.
+  for (size_t i = 0; i < std::min(declared.size(), kMaxParameters); ++i) {
+    const Item item = entry.arguments[i];
+    if (!item.value.isTensor())
+      continue;
+    auto found = std::ranges::find_if(caches, [&](size_t block) { return isSameView(blocks[block].view, item.value.tensor); });
+    if (!declared[i].isCache && found != caches.end())
+      return invalidArgument(declared[i].name + " is " + blocks[*found].name + ", whose gradient would miss this use");
+    if (declared[i].isCache && item.origin.block != kNone)
+      return invalidArgument(declared[i].name + " is a Cache, so it cannot be a parameter or a result");
+    if (declared[i].isCache)
+      known[i] = found != caches.end() ? *found : kNone;
+  }
+  if (entry.gradients == 0 && std::ranges::all_of(known, [](auto cache) { return cache.second == kNone; }))
+    return {};
+  for (auto [position, block] : known) {
+    if (block == kNone) {
+      caches.push_back(block = blocks.size());
+      blocks.push_back({Block::Kind::Cache, entry.arguments.values[position].tensor, true});
+      blocks.back().name = "the Cache " + declared[position].name;
+    }
+    entry.arguments.origins[position] = {block, true};
+    entry.gradients |= only(position);
+  }
   return {};
 }
 
@@ -264,6 +308,8 @@ Result<Variable> Recording::call(const Kernel &kernel, List<Input> inputs) {
     entry.gradients |= hasGradients && entry.arguments.origins[i].needsGradient ? only(i) : 0;
   entry.gradients &= function.differentiable(entry.arguments.values);
 
+  if (hasGradients)
+    NF_TRY(followCaches(entry));
   NF_ASSIGN(plan, function.prepare(entry.call(), device));
   for (size_t i = 0; i < entry.arguments.size(); ++i)
     if (contains(plan->updatedArguments(), i))

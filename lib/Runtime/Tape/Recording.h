@@ -32,8 +32,9 @@ public:
   bool isPooled(const Origin &origin) const {
     return origin.block != kNone && blocks[origin.block].kind == Block::Kind::Pooled;
   }
-  /// The first entry after `entry` that changes any of `tensor`, or kNone.
-  size_t changedAfter(size_t entry, const Item &tensor) const;
+  /// The first entry after `entry` that changes any of that argument, or kNone. Of a Cache, only the rows
+  /// that `entry` has so far count.
+  size_t changedAfter(size_t entry, size_t parameter) const;
   /// Such as `entry 3 (layer 0: rms)`.
   std::string describe(size_t entry) const;
   std::string labelled(const std::string &name) const;
@@ -43,6 +44,7 @@ public:
   std::deque<Entry> entries;
   std::deque<Block> blocks;
   std::vector<size_t> parameters; ///< Blocks.
+  std::vector<size_t> caches;     ///< Blocks of the Cache arguments that carry gradients.
   bool hasGradients = true;
   std::string label;
 
@@ -50,6 +52,7 @@ private:
   struct Write {
     size_t entry;
     Item tensor;
+    int64_t firstRow = 0; ///< Of an append to a Cache.
   };
 
   Variable variableOf(const Item &item, std::string name);
@@ -57,6 +60,7 @@ private:
   Status checkWritable(const Item &tensor, const std::string &role) const;
   Status checkReach(const TensorView &view, const std::string &role) const;
   Status readArguments(const Kernel &kernel, List<Input> inputs, Entry &entry);
+  Status followCaches(Entry &entry);
   bool overlap(const Item &a, const Item &b) const;
   size_t allocateBytes(size_t bytes);
 

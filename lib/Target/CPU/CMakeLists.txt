@@ -2,7 +2,8 @@ nf_add_library(NFTargetCPU MLIR
   SOURCES
     Accumulator.cpp Bits.cpp Block.cpp CPUBackend.cpp Combine.cpp Division.cpp Halves.cpp
     KernelBuilder.cpp Kernels.cpp Memory.cpp Overrides.cpp Processor.cpp Schedule.cpp
-    SchedulePass.cpp Scope.cpp Storage.cpp Sweep.cpp Task.cpp Tile.cpp Transpose.cpp Work.cpp
+    SchedulePass.cpp Scope.cpp Sort.cpp Storage.cpp Sweep.cpp Task.cpp Tile.cpp Transpose.cpp
+    Work.cpp
     Chain/ChainKernel.cpp Chain/ChainSchedule.cpp Chain/FewRowsChain.cpp Chain/Middle.cpp
     Chain/Outputs.cpp Chain/PackedChain.cpp Chain/Scratch.cpp Chain/Shares.cpp Chain/Tiles.cpp
     Chain/Vectors.cpp

@@ -90,14 +90,23 @@ Value Access::load(Value mask) const {
 }
 
 Value Access::loadWhere(Value mask) const {
-  constexpr unsigned kAlignment = 1;
   if (stride_ == 1)
-    return LLVM::MaskedLoadOp::create(b_, type_, first_, mask, b_.zero(type_), kAlignment);
-  Int steps = b_.iota(pack_.lanes, b_.getI64Type()) *
-              Int(b_, b_.spread(b_.size(stride_).value(), pack_.lanes));
+    return LLVM::MaskedLoadOp::create(b_, type_, first_, mask, b_.zero(type_), /*alignment=*/1);
+  return gather(laneSteps(), mask);
+}
+
+Value Access::loadShifted(Int shifts, Value mask) const {
+  return gather(laneSteps() + shifts, pack_.isFull() ? mask : b_.both(mask, pack_.laneMask(b_)));
+}
+
+Int Access::laneSteps() const {
+  return b_.iota(pack_.lanes, b_.getI64Type()) * Int(b_, b_.spread(b_.size(stride_).value(), pack_.lanes));
+}
+
+Value Access::gather(Int steps, Value mask) const {
   Value pointers = LLVM::GEPOp::create(b_, VectorType::get(pack_.lanes, first_.getType()), element_,
                                        first_, steps.value());
-  return LLVM::masked_gather::create(b_, type_, pointers, mask, b_.zero(type_), kAlignment);
+  return LLVM::masked_gather::create(b_, type_, pointers, mask, b_.zero(type_), /*alignment=*/1);
 }
 
 // LLVM would make a branch for each lane, which takes several times as long to compile.

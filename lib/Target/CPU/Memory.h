@@ -33,11 +33,15 @@ public:
 
   /// `mask` is null, a scalar or a vector. The lanes that are not read are zeros or copies.
   mlir::Value load(mlir::Value mask = {}) const;
+  /// Each lane from as many elements further on as its lane of `shifts` says.
+  mlir::Value loadShifted(Int shifts, mlir::Value mask) const;
   void store(mlir::Value vector) const;
 
 private:
   mlir::Value pointerAt(Int lane) const;
   mlir::Value loadWhere(mlir::Value mask) const;
+  mlir::Value gather(Int steps, mlir::Value mask) const;
+  Int laneSteps() const;
   mlir::Value loadThroughStack() const;
   bool hasMaskedMoves() const;
 

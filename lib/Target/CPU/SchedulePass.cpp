@@ -5,6 +5,7 @@
 #include "Halves.h"
 #include "Kernels.h"
 #include "Product/ProductKernel.h"
+#include "Sort.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
@@ -32,6 +33,8 @@ LogicalResult checkNoArithmeticOnHalves(ModuleOp module) {
 ScheduledLaunch scheduleLaunch(kernel::LaunchOp op, const Processor &processor,
                                ScheduleContext &context, const Overrides &overrides) {
   SizeFacts &facts = context.facts;
+  if (auto sort = dyn_cast<kernel::SortOp>(op.getBody()->front()))
+    return emitSort(sort, processor);
   if (kernel::ProductOp product = kernel::productOf(op))
     return emitProduct(op, chooseProductSchedule(product, processor, facts, overrides), processor,
                        context.constants);

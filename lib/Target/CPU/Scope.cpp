@@ -11,6 +11,8 @@ using namespace mlir;
 
 namespace nf::cpu {
 
+static Type carriedBy(Value buffer) { return carrierOf(kernel::elementTypeOf(buffer)); }
+
 Scope::Scope(KernelBuilder &b, const Nest &nest) : b_(b), nest_(nest) {
   Block *body = nest.nest().getBody();
   for (Operation &op : *body) {
@@ -97,6 +99,10 @@ Value Scope::emitArithmetic(Operation *op, std::optional<int64_t> lanes) const {
 Value Scope::emitScalar(Operation *op, const Place &place) const {
   if (isa<kernel::IndexOp>(op))
     return positionOf(b_, op, place).value();
+  if (auto sum = dyn_cast<kernel::CollectOp>(op))
+    return collect(sum, sum.getType(), pointerTo(b_, op, sum.getBuffer(), place),
+                   {{b_, (*this)[sum.getBegin()]}, {b_, (*this)[sum.getEnd()]}},
+                   [&](Value pointer) { return b_.load(carriedBy(sum.getBuffer()), pointer); });
   if (!isa<kernel::LoadOp, kernel::TotalOp>(op))
     return emitArithmetic(op, std::nullopt);
 
@@ -106,8 +112,13 @@ Value Scope::emitScalar(Operation *op, const Place &place) const {
     if (isBitAccess(op))
       return Values{loadBit(b_, cast<kernel::LoadOp>(op), place)};
     auto total = dyn_cast<kernel::TotalOp>(op);
-    return Values{total ? emitTotal(total, type, place, load)
-                        : load(pointerTo(b_, op, op->getOperand(0), place))};
+    if (total)
+      return Values{emitTotal(total, type, place, load)};
+    auto element = cast<kernel::LoadOp>(op);
+    Value pointer = pointerTo(b_, op, element.getBuffer(), place);
+    if (Value pick = element.getPick())
+      pointer = b_.advance(pointer, type, Int(b_, (*this)[pick]) * b_.size(*element.getPitch()));
+    return Values{load(pointer)};
   };
   if (op->getNumOperands() == 1)
     return read().front();
@@ -115,6 +126,10 @@ Value Scope::emitScalar(Operation *op, const Place &place) const {
 }
 
 Value Scope::emitVector(Operation *op, const Pack &pack) const {
+  if (auto load = dyn_cast<kernel::LoadOp>(op); load && load.getPick())
+    return emitPicked(load, pack);
+  if (auto sum = dyn_cast<kernel::CollectOp>(op))
+    return emitCollect(sum, pack);
   if (!isa<kernel::IndexOp, kernel::LoadOp, kernel::TotalOp>(op))
     return emitArithmetic(op, pack.lanes);
   const Size &stride = kernel::stridesOf(op)[nest_.runAxis()];
@@ -132,6 +147,53 @@ Value Scope::emitVector(Operation *op, const Pack &pack) const {
   if (auto total = dyn_cast<kernel::TotalOp>(op))
     return emitTotal(total, VectorType::get(pack.lanes, element), pack.place, load);
   return load(pointerTo(b_, op, op->getOperand(0), pack.place));
+}
+
+Value Scope::emitPicked(kernel::LoadOp op, const Pack &pack) const {
+  const Size &stride = op.getStrides()[nest_.runAxis()];
+  Value first = pointerTo(b_, op, op.getBuffer(), pack.place), mask = (*this)[op.getMask()];
+  Int pick(b_, (*this)[op.getPick()]), pitch = b_.size(*op.getPitch());
+  if (isa<VectorType>(pick.value().getType()))
+    return Access(b_, first, op.getType(), stride, pack)
+        .loadShifted(pick * Int(b_, b_.spread(pitch.value(), pack.lanes)), b_.spread(mask, pack.lanes));
+  first = b_.advance(first, carrierOf(op.getType()), pick * pitch);
+  return Access(b_, first, op.getType(), stride, pack).load(mask);
+}
+
+Value Scope::emitCollect(kernel::CollectOp op, const Pack &pack) const {
+  const Size &stride = op.getStrides()[nest_.runAxis()];
+  Type element = carriedBy(op.getBuffer()), type = VectorType::get(pack.lanes, op.getType());
+  Value first = pointerTo(b_, op, op.getBuffer(), pack.place);
+  Value begin = (*this)[op.getBegin()], end = (*this)[op.getEnd()];
+  if (!isa<VectorType>(begin.getType()))
+    return collect(op, type, first, {{b_, begin}, {b_, end}}, [&](Value pointer) {
+      return Access(b_, pointer, element, stride, pack).load();
+    });
+
+  // Each lane has terms of its own.
+  Value sums = b_.allocate(op.getType(), pack.lanes);
+  b_.store(b_.zero(type), sums);
+  b_.forEach(pack.count, 1, [&](Int lane) {
+    Value sum = collect(op, op.getType(), b_.advance(first, element, lane * b_.size(stride)),
+                        {{b_, b_.lane(begin, lane)}, {b_, b_.lane(end, lane)}},
+                        [&](Value pointer) { return b_.load(element, pointer); });
+    b_.store(sum, b_.advance(sums, op.getType(), lane));
+  });
+  return b_.load(type, sums);
+}
+
+// In f64, since one index may stand in very many places.
+Value Scope::collect(kernel::CollectOp op, Type type, Value first, Range places,
+                     function_ref<Value(Value)> load) const {
+  Type stored = kernel::elementTypeOf(op.getBuffer()), wide = b_.getF64Type();
+  auto add = [&](Int place, Values running) -> Values {
+    Value entry = b_.advance((*this)[op.getOrder()], b_.getI64Type(), place);
+    Int shift = Int(b_, b_.load(b_.getI64Type(), entry)) * b_.size(op.getPitch());
+    Value term = load(b_.advance(first, carrierOf(stored), shift));
+    return {Real(b_, running[0]) + Real(b_, convertFloat(b_, term, stored, wide))};
+  };
+  Values sum = b_.loop(places, b_.size(1), b_.zero(withElements(type, wide)), add);
+  return b_.convert(sum[0], op.getType());
 }
 
 // In f64, since the count grows with the rows.

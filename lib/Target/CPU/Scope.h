@@ -36,6 +36,11 @@ private:
   mlir::Value emitScalar(mlir::Operation *op, const Place &place) const;
   mlir::Value emitVector(mlir::Operation *op, const Pack &pack) const;
   mlir::Value emitArithmetic(mlir::Operation *op, std::optional<int64_t> lanes) const;
+  mlir::Value emitPicked(kernel::LoadOp op, const Pack &pack) const;
+  mlir::Value emitCollect(kernel::CollectOp op, const Pack &pack) const;
+  /// Sums what `load` gives at `first`, moved on for each place in the range `places` of the order.
+  mlir::Value collect(kernel::CollectOp op, mlir::Type type, mlir::Value first, Range places,
+                      llvm::function_ref<mlir::Value(mlir::Value pointer)> load) const;
   mlir::Value emitTotal(kernel::TotalOp op, mlir::Type type, const Place &place,
                         llvm::function_ref<mlir::Value(mlir::Value pointer)> load) const;
 

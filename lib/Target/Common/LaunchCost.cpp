@@ -14,20 +14,35 @@ static Size partialBytes(Op op) {
   return kernel::bytesOf(op.getBuffer(), kernel::numbersPerPartial(op.getKind()));
 }
 
+static bool changesAlong(Value value, size_t axis) {
+  Operation *op = value.getDefiningOp();
+  ArrayRef<Size> strides = op ? kernel::stridesOf(op) : ArrayRef<Size>();
+  return (!strides.empty() && strides[axis] != 0) ||
+         (op && llvm::any_of(op->getOperands(), [&](Value used) { return changesAlong(used, axis); }));
+}
+
 /// How many different elements a load, store or total touches.
 static Size elementsTouched(kernel::NestOp nest, Operation *op) {
   Size count = 1;
   auto axes = llvm::concat<const Size>(nest.getRows(), nest.getColumns());
-  for (auto [size, stride] : llvm::zip(axes, kernel::stridesOf(op)))
-    if (stride != 0)
+  auto load = dyn_cast<kernel::LoadOp>(op);
+  for (auto [axis, size, stride] : llvm::zip(llvm::seq(kernel::stridesOf(op).size()), axes, kernel::stridesOf(op)))
+    if (stride != 0 || (load && load.getPick() && changesAlong(load.getPick(), axis)))
       count *= size;
   return count;
+}
+
+static Size termsOf(kernel::CollectOp op) {
+  return elementsTouched(cast<kernel::NestOp>(op->getParentOp()), op) *
+         op.getOrder().getDefiningOp<kernel::AllocOp>().getCount();
 }
 
 static Size bytesMoved(const kernel::NestAnalysis &analysis, Operation *op, const Size &workers) {
   kernel::NestOp nest = analysis.nest();
   if (auto load = dyn_cast<kernel::LoadOp>(op))
     return kernel::bytesOf(load.getBuffer(), elementsTouched(nest, op));
+  if (auto sum = dyn_cast<kernel::CollectOp>(op))
+    return kernel::bytesOf(sum.getBuffer(), termsOf(sum));
   if (auto store = dyn_cast<kernel::StoreOp>(op))
     return kernel::bytesOf(store.getBuffer(), elementsTouched(nest, op));
   if (auto total = dyn_cast<kernel::TotalOp>(op))
@@ -45,6 +60,8 @@ static Size flops(const kernel::NestAnalysis &analysis, Operation *op) {
     return elementsTouched(analysis.nest(), op) * total.getCount();
   if (auto sum = dyn_cast<kernel::AccumulateOp>(op))
     return analysis.rowCount() * (sum.getPerRow() ? 1 : analysis.width());
+  if (auto sum = dyn_cast<kernel::CollectOp>(op))
+    return termsOf(sum);
   if (isa<kernel::ReduceOp, kernel::PartialOp>(op))
     return analysis.rowCount() * analysis.width();
   if (isa<kernel::SumOp>(op) && op->getParentOfType<kernel::ProductOp>())
@@ -67,7 +84,7 @@ static Size flops(const kernel::NestAnalysis &analysis, Operation *op) {
 /// Masked loads from one buffer are the pieces of a concat or a shift: together, one pass over it.
 static bool repeatsAnother(kernel::LoadOp load) {
   auto loads = load->getBlock()->getOps<kernel::LoadOp>();
-  return load.getMask() && llvm::any_of(loads, [&](kernel::LoadOp other) {
+  return load.getMask() && !load.getPick() && llvm::any_of(loads, [&](kernel::LoadOp other) {
            return other.getBuffer() == load.getBuffer() &&
                   other.getStridesAttr() == load.getStridesAttr() &&
                   (!other.getMask() || other->isBeforeInBlock(load));
@@ -92,6 +109,9 @@ static void describeProducts(kernel::ChainOp op, Launch &launch) {
 void describeCost(kernel::LaunchOp op, const Size &workers, Launch &launch) {
   if (kernel::ChainOp chain = kernel::chainOf(op))
     describeProducts(chain, launch);
+  for (auto sort : op.getOps<kernel::SortOp>())
+    launch.bytesMoved += kernel::bytesOf(sort.getIndices(), sort.getCount()) +
+                         kernel::bytesOf(sort.getOrder(), sort.getCount() + sort.getLimit() + 1);
   std::set<int> lines;
   op.walk([&](kernel::NestOp nest) {
     kernel::NestAnalysis analysis(nest);

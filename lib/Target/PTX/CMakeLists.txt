@@ -46,6 +46,7 @@ nf_add_library(NFTargetPTX MLIR
     Schedule.cpp
     SchedulePass.cpp
     Scope.cpp
+    Sort.cpp
     Tally.cpp
     Team.cpp
   DEPS NFKernel NFTargetCommon NFTargetMath)

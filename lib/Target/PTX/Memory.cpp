@@ -103,6 +103,12 @@ Access Access::forgetful() const {
   return plain;
 }
 
+Access Access::picking(Value pick) const {
+  Access moved = *this;
+  moved.pick_ = pick;
+  return moved;
+}
+
 Value Access::pointer(const Place &place, int lane) const {
   Value base = b_.argument(bufferOf(op_));
   if (first_) {
@@ -115,6 +121,10 @@ Value Access::pointer(const Place &place, int lane) const {
   if (isOfBits(op_)) {
     auto [position, bytes] = bitPosition(place, lane);
     return b_.advance(b_.advance(base, b_.getI8Type(), position >> 3), b_.getI8Type(), bytes);
+  }
+  if (pick_) {
+    Int pitch = b_.size(op_->getAttrOfType<SizeAttr>("pitch").getValue());
+    base = b_.advance(base, element_, Int(b_, b_.lane(pick_, lane)) * pitch);
   }
   base = b_.advance(base, element_, positionOf(b_, op_, place));
   for (const auto &[stride, count] : shiftsOf(op_, packing_, place, lane))
@@ -134,10 +144,10 @@ std::pair<Int, int64_t> Access::bitPosition(const Place &place, int lane) const 
   return {position, bytes};
 }
 
-Value Access::loadOne(const Place &place) const {
+Value Access::loadOne(const Place &place, int lane) const {
   if (isOfBits(op_))
     return b_.lane(load(Pack{place}), 0);
-  Value address = pointer(place);
+  Value address = pointer(place, lane);
   return b_.whenOrZeros(place.mask, [&] { return Values{b_.load(element_, address, read_)}; })
       .front();
 }

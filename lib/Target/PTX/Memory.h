@@ -74,8 +74,11 @@ public:
   /// The same memory, read so that the assembler does not keep the value for a later read.
   Access forgetful() const;
 
+  /// The same memory, `pick` pitches further on. A vector has a pick for each lane.
+  Access picking(mlir::Value pick) const;
+
   mlir::Value pointer(const Place &place, int lane = 0) const;
-  mlir::Value loadOne(const Place &place) const;
+  mlir::Value loadOne(const Place &place, int lane = 0) const;
   void storeOne(const Place &place, mlir::Value value) const;
 
   /// A pack that does not exist reads as zero, and so do lanes where `mask` is false.
@@ -100,6 +103,7 @@ private:
   mlir::Type element_;
   int lanes_;
   Int first_;
+  mlir::Value pick_;
   KernelBuilder::Read read_;
 };
 

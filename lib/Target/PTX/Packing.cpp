@@ -11,7 +11,7 @@ namespace nf::ptx {
 Value bufferOf(Operation *op) {
   return TypeSwitch<Operation *, Value>(op)
       .Case<kernel::LoadOp, kernel::StoreOp, kernel::TotalOp, kernel::AccumulateOp,
-            kernel::PartialOp>([](auto access) { return access.getBuffer(); })
+            kernel::PartialOp, kernel::CollectOp>([](auto access) { return access.getBuffer(); })
       .Default(Value());
 }
 
@@ -115,6 +115,8 @@ static SmallVector<Size> startsOfPacks(Operation *op, size_t axis, int64_t scale
   for (auto [other, stride] : llvm::enumerate(kernel::stridesOf(op)))
     if (other != axis)
       terms.push_back(stride * scale);
+  if (auto pitch = op->getAttrOfType<SizeAttr>("pitch"))
+    terms.push_back(pitch.getValue() * scale);
   return terms;
 }
 
@@ -139,6 +141,8 @@ static bool isBoundBetweenPacks(Operation *op, const Packing &packing, SizeFacts
 static bool isContiguous(Operation *op, const Packing &packing) {
   if (auto accumulate = dyn_cast<kernel::AccumulateOp>(op))
     return !accumulate.getPerRow() && !packing.isAcrossRows;
+  if (auto sum = dyn_cast<kernel::CollectOp>(op))
+    return !packing.isVector(sum.getBegin()) && sum.getStrides()[packing.axis] == 1;
   return isa<kernel::LoadOp, kernel::StoreOp>(op) && !packing.isVector(maskOf(op)) &&
          kernel::stridesOf(op)[packing.axis] == 1;
 }

@@ -3,6 +3,7 @@
 #include "Kernels.h"
 #include "Passes.h"
 #include "Product/ProductLaunch.h"
+#include "Sort.h"
 
 #include "normfuse/Dialect/Kernel/IR/Chain.h"
 
@@ -24,6 +25,8 @@ public:
         target_(context.options.target), overrides_(overrides) {}
 
   FailureOr<ScheduledLaunch> operator()(kernel::LaunchOp op) {
+    if (auto sort = dyn_cast<kernel::SortOp>(op.getBody()->front()))
+      return emitSort(kernels_, sort);
     if (kernel::productOf(op))
       return scheduleProduct(kernels_, op, context_, overrides_);
     if (kernel::chainOf(op))

@@ -2,6 +2,9 @@
 
 #include "Tally.h"
 
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/IR/TypeUtilities.h"
+
 using namespace mlir;
 
 namespace nf::ptx {
@@ -49,6 +52,8 @@ void Scope::computePack(ArrayRef<Operation *> ops, const Pack &pack) {
 }
 
 Value Scope::emit(Operation *op, const Pack &pack) {
+  if (auto sum = dyn_cast<kernel::CollectOp>(op))
+    return emitCollect(sum, pack);
   bool isVector = packing_.isVector(op->getResult(0));
   if (!isa<kernel::LoadOp, kernel::IndexOp, kernel::TotalOp>(op)) {
     auto operands = llvm::map_to_vector(op->getOperands(), [&](Value value) {
@@ -60,7 +65,7 @@ Value Scope::emit(Operation *op, const Pack &pack) {
   if (!isVector)
     return emitLane(op, pack, 0);
   if (isa<kernel::LoadOp>(op))
-    return Access(b_, op, packing_).load(pack, (*this)[maskOf(op)]);
+    return accessOf(op).load(pack, (*this)[maskOf(op)]);
   Values lanes;
   for (int lane = 0; lane < pack.lanes; ++lane)
     lanes.push_back(emitLane(op, pack, lane));
@@ -74,7 +79,52 @@ Value Scope::emitLane(Operation *op, const Pack &pack, int lane) {
   Pack masked = mask ? pack.where(b_, b_.lane(mask, lane)) : pack;
   if (auto total = dyn_cast<kernel::TotalOp>(op))
     return emitTotal(total, masked, lane);
-  return Access(b_, op, packing_).loadOne(masked);
+  return accessOf(op).loadOne(masked);
+}
+
+Access Scope::accessOf(Operation *op) const {
+  return Access(b_, op, packing_).picking((*this)[cast<kernel::LoadOp>(op).getPick()]);
+}
+
+Value Scope::emitCollect(kernel::CollectOp op, const Pack &pack) {
+  constexpr int64_t kTermsInFlight = 4;
+  Access memory(b_, op, packing_);
+  auto converted = [&](Value term, Type type) -> Value {
+    unsigned bits = getElementTypeOrSelf(term).getIntOrFloatBitWidth();
+    if (bits == op.getType().getWidth())
+      return term;
+    return bits < op.getType().getWidth() ? Value(arith::ExtFOp::create(b_, type, term))
+                                          : arith::TruncFOp::create(b_, type, term);
+  };
+  auto sumOf = [&](int lane, Type type, function_ref<Value(const Access &, const Pack &)> load) {
+    auto boundOf = [&](Value bound) {
+      return Int(b_, b_.select(pack.mask, b_.lane((*this)[bound], lane), b_.size(0).value()));
+    };
+    Int end = boundOf(op.getEnd());
+    auto addBatch = [&](Int start, const Values &running) -> Values {
+      Values terms;
+      for (int64_t turn = 0; turn < kTermsInFlight; ++turn) {
+        Pack term = pack.where(b_, start + turn < end);
+        Value entry = b_.advance((*this)[op.getOrder()], b_.getI64Type(), start + turn);
+        Values place = b_.whenOrZeros(term.mask, [&] {
+          return Values{b_.load(b_.getI64Type(), entry, KernelBuilder::Read::Constant)};
+        });
+        terms.push_back(converted(load(memory.picking(place[0]), term), type));
+      }
+      return {b_.combine(ReduceKind::Sum, running[0], b_.fold(ReduceKind::Sum, terms))};
+    };
+    return b_.loop(boundOf(op.getBegin()), end, b_.size(kTermsInFlight), b_.zero(type), addBatch)[0];
+  };
+  auto ofLane = [&](int lane) {
+    return sumOf(lane, op.getType(), [&](const Access &from, const Pack &at) { return from.loadOne(at, lane); });
+  };
+
+  if (!packing_.isVector(op))
+    return ofLane(0);
+  if (packing_.isVector(op.getBegin()))
+    return b_.join(llvm::map_to_vector(llvm::seq(pack.lanes), ofLane));
+  return sumOf(0, VectorType::get(pack.lanes, op.getType()),
+               [](const Access &from, const Pack &at) { return from.load(at); });
 }
 
 Value Scope::emitIndex(kernel::IndexOp op, const Place &place, int lane) {

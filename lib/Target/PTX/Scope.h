@@ -28,6 +28,9 @@ private:
   mlir::Value emitLane(mlir::Operation *op, const Pack &pack, int lane);
   mlir::Value emitIndex(kernel::IndexOp op, const Place &place, int lane);
   mlir::Value emitTotal(kernel::TotalOp op, const Place &place, int lane);
+  mlir::Value emitCollect(kernel::CollectOp op, const Pack &pack);
+  /// Of a load.
+  Access accessOf(mlir::Operation *op) const;
 
   KernelBuilder &b_;
   const kernel::NestAnalysis &analysis_;

@@ -54,7 +54,12 @@ static LogicalResult verifyPosition(Operation *op) {
 }
 
 LogicalResult IndexOp::verify() { return verifyPosition(*this); }
-LogicalResult LoadOp::verify() { return verifyPosition(*this); }
+LogicalResult CollectOp::verify() { return verifyPosition(*this); }
+LogicalResult LoadOp::verify() {
+  if (getPick() && (!getMask() || !getPitch() || getType().isInteger(1)))
+    return emitOpError("has a pick, so it needs a mask and a pitch, and cannot be of bits");
+  return verifyPosition(*this);
+}
 LogicalResult StoreOp::verify() { return verifyPosition(*this); }
 LogicalResult TotalOp::verify() { return verifyPosition(*this); }
 
@@ -136,7 +141,7 @@ LogicalResult ProductOp::verifyRegions() {
 }
 
 LogicalResult LaunchOp::verifyRegions() {
-  if (llvm::hasSingleElement(*getBody()) && (productOf(*this) || chainOf(*this)))
+  if (llvm::hasSingleElement(*getBody()) && (productOf(*this) || chainOf(*this) || isa<SortOp>(getBody()->front())))
     return success();
   if (getBody()->empty() || !llvm::all_of(*getBody(), llvm::IsaPred<NestOp>))
     return emitOpError("must hold nests and nothing else, or one product");

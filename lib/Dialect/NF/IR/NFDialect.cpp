@@ -117,9 +117,9 @@ Type TensorType::parse(AsmParser &parser) {
       parser.parseType(element) || parser.parseGreater())
     return {};
   TensorType type = get(shape.getValue(), element);
-  if (!type.isInteger() && elementTypeOf(parser.getContext(), dtypeOf(element)) != element) {
+  if (elementTypeOf(parser.getContext(), dtypeOf(element)) != element) {
     parser.emitError(parser.getNameLoc(),
-                     "expected elements of f16, bf16, f32, f64, f8E4M3FN, f8E5M2, i8 or i1");
+                     "expected elements of f16, bf16, f32, f64, f8E4M3FN, f8E5M2, i8, i1, i32 or i64");
     return {};
   }
   return type;
@@ -148,6 +148,10 @@ Type elementTypeOf(MLIRContext *context, DType type) {
     return Float8E5M2Type::get(context);
   case DType::I8:
     return builder.getI8Type();
+  case DType::I32:
+    return builder.getI32Type();
+  case DType::I64:
+    return builder.getI64Type();
   case DType::Bool:
     break;
   }
@@ -156,7 +160,7 @@ Type elementTypeOf(MLIRContext *context, DType type) {
 
 DType dtypeOf(Type type) {
   for (DType known :
-       {DType::F32, DType::F16, DType::BF16, DType::F64, DType::F8E4M3, DType::F8E5M2, DType::I8})
+       {DType::F32, DType::F16, DType::BF16, DType::F64, DType::F8E4M3, DType::F8E5M2, DType::I8, DType::I32, DType::I64})
     if (elementTypeOf(type.getContext(), known) == type)
       return known;
   return DType::Bool;

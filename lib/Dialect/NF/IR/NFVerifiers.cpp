@@ -137,13 +137,15 @@ LogicalResult DropoutOp::verify() {
 }
 
 LogicalResult RoundOp::verify() {
-  return require(*this, !llvm::is_contained({DType::F64, DType::Bool}, dtypeOf(getTo())),
+  return require(*this, !llvm::is_contained({DType::F64, DType::Bool, DType::I32, DType::I64}, dtypeOf(getTo())),
                  "must round to f32 or a narrower type in memory");
 }
 
 LogicalResult ConvertOp::verify() {
   if (getType().isMask() && !getInput().getType().isMask())
     return emitOpError("cannot make a mask; compare instead");
+  if (getType().holdsIntegers() && !getInput().getType().holdsIntegers())
+    return emitOpError("makes i32 or i64 only from integers");
   return require(*this, shapeOf(getInput()) == shapeOf(*this), "must keep the shape");
 }
 
@@ -215,6 +217,41 @@ LogicalResult InsertOp::verify() {
   if (getStarts().size() != rank || shapeOf(getInput()).size() != rank)
     return emitOpError("needs a start and a size for each axis");
   return verifySameElements(*this);
+}
+
+template <typename Op>
+static LogicalResult verifyIndexed(Op op) {
+  size_t rank = shapeOf(op).size();
+  if (op.getAxis() >= rank || shapeOf(op.getInput()).size() != rank ||
+      shapeOf(op.getIndices()).size() != rank)
+    return op.emitOpError("needs operands of the result's rank, and an axis below it");
+  return require(op, typeOf(op.getInput()).getElementType() == typeOf(op).getElementType(),
+                 "must keep the element type");
+}
+
+LogicalResult GatherOp::verify() {
+  if (failed(verifyIndexed(*this)))
+    return failure();
+  Shape shape(shapeOf(getInput()));
+  shape[getAxis()] = 1;
+  bool isOwn = false;
+  for (auto [axis, size] : llvm::enumerate(shapeOf(getIndices()))) {
+    isOwn = axis == getAxis() + 1 || isOwn;
+    isOwn &= shape[axis] == 1;
+    if (size != 1 && !isOwn)
+      return emitOpError("needs indices with axes of their own, just after the one that they pick along");
+    shape[axis] *= size;
+  }
+  return require(*this, shapeOf(*this) == ArrayRef(shape), "must have the shape " + str(shape));
+}
+
+LogicalResult ScatterOp::verify() {
+  if (failed(verifyIndexed(*this)))
+    return failure();
+  Shape shape(shapeOf(getInput())), indices(shape.size(), 1);
+  indices[getAxis()] = std::exchange(shape[getAxis()], shapeOf(*this)[getAxis()]);
+  return require(*this, shapeOf(getIndices()) == ArrayRef(indices) && shapeOf(*this) == ArrayRef(shape),
+                 "needs one index for each place along the axis, and must keep the other axes");
 }
 
 LogicalResult ConcatOp::verify() {

@@ -24,6 +24,11 @@ static Port readPort(DictionaryAttr attributes, Type type, Port::Role role, unsi
   port.isState = attributes.contains("nf.state");
   if (auto place = attributes.getAs<StringAttr>("nf.probability"))
     port.probabilityAt = place.str();
+  port.isPosition = attributes.contains("nf.position");
+  if (auto rows = attributes.getAs<SizesAttr>("nf.appended"))
+    port.appended = Shape(rows.getValue());
+  if (auto timing = attributes.getAs<StringAttr>("nf.timing"))
+    port.timing = timing == "first" ? Port::Timing::First : Port::Timing::Last;
   if (auto bits = attributes.getAs<SizesAttr>("nf.bits"))
     port.bits = Shape(bits.getValue());
   if (auto offset = attributes.getAs<SizeAttr>("nf.offset"))
@@ -75,6 +80,12 @@ DictionaryAttr Port::attributes(MLIRContext *context) const {
     list.set("nf.state", builder.getUnitAttr());
   if (!probabilityAt.empty())
     list.set("nf.probability", builder.getStringAttr(probabilityAt));
+  if (isPosition)
+    list.set("nf.position", builder.getUnitAttr());
+  if (appended)
+    list.set("nf.appended", SizesAttr::get(context, *appended));
+  if (timing != Timing::Any)
+    list.set("nf.timing", builder.getStringAttr(timing == Timing::First ? "first" : "last"));
   if (bits)
     list.set("nf.bits", SizesAttr::get(context, *bits));
   if (offset != 0)

@@ -70,7 +70,7 @@ bool isPrimitive(Operation *op) {
   return !op->hasTrait<trait::Composite>() &&
          (op->hasTrait<trait::Elementwise>() || op->hasTrait<trait::View>() ||
           isa<ConstantOp, SizeOp, IntegerOp, RandomMaskOp, TriangleOp, ReduceOp, DotOp, InsertOp,
-              FusedChainOp>(op));
+              IotaOp, GatherOp, ScatterOp, FusedChainOp>(op));
 }
 
 DenseSet<Value> tileValues(func::FuncOp function) {
@@ -129,7 +129,7 @@ std::optional<Size> divisorOfCentred(Value value, ArrayRef<int64_t> axes) {
 DenseSet<Value> backwardValues(func::FuncOp function) {
   DenseSet<Value> values;
   for (BlockArgument argument : function.getArguments())
-    if (Port::ofArgument(function, argument.getArgNumber()).role == Port::Role::Cotangent)
+    if (llvm::is_contained({Port::Role::Cotangent, Port::Role::Gradient}, Port::ofArgument(function, argument.getArgNumber()).role))
       values.insert(argument);
   for (Operation &op : function.front())
     if (llvm::any_of(op.getOperands(), [&](Value operand) { return values.contains(operand); }))

@@ -1,7 +1,9 @@
 // Marks the small values that a small kernel should prepare for a large one: those that come from
-// partial results, which need such a kernel anyway, and those that would cut vectors short.
+// partial results, which need such a kernel anyway, and those that would cut vectors short. Also
+// marks what is read at places that indices pick, since only memory can give that.
 #include "normfuse/Dialect/NF/Transforms/AxisOrder.h"
 #include "normfuse/Dialect/NF/Transforms/FormulaPass.h"
+#include "normfuse/Dialect/NF/Transforms/Indexing.h"
 #include "normfuse/Dialect/NF/Transforms/Passes.h"
 
 using namespace mlir;
@@ -83,6 +85,35 @@ private:
   DenseSet<Value> fromPartials_;
 };
 
+/// Whether `value` is a view of numbers in memory, at most converted once.
+bool isStoredAlready(Value value) {
+  auto isNumbers = [](Value numbers) {
+    DType type = dtypeOf(typeOf(numbers).getElementType());
+    return (isFloat(type) || isInteger(type)) && !shapeOf(numbers).empty();
+  };
+  bool isMerged = false, isConverted = false;
+  while (Operation *op = value.getDefiningOp()) {
+    auto reshape = dyn_cast<ReshapeOp>(op);
+    isMerged |= reshape && !isLinear(reshape);
+    if (isa<HoistOp>(op))
+      break;
+    if (isa<ConvertOp>(op) ? std::exchange(isConverted, true)
+                           : !op->hasTrait<trait::View>() && !isa<StopGradientOp>(op))
+      return isMerged && !isConverted;
+    value = op->getOperand(0);
+  }
+  return isNumbers(value);
+}
+
+void hoistPicked(func::FuncOp function) {
+  for (Operation &op : function.front()) {
+    OpBuilder builder(&op);
+    for (OpOperand &operand : op.getOpOperands())
+      if (isPicked(operand) && !isStoredAlready(operand.get()))
+        operand.set(HoistOp::create(builder, operand.get().getLoc(), operand.get()));
+  }
+}
+
 struct HoistPass : PrimitivePass<HoistPass> {
   static constexpr StringLiteral kName = "nf-hoist";
   static constexpr StringLiteral kSummary = "Mark the small values that are computed ahead";
@@ -91,6 +122,7 @@ struct HoistPass : PrimitivePass<HoistPass> {
 
   void rewrite(func::FuncOp function) {
     Hoister(function, facts()).run();
+    hoistPicked(function);
     tidy(function);
   }
 };

@@ -87,6 +87,13 @@ LinearForm LinearForm::of(const Size &position, size_t loops) {
   return form;
 }
 
+Size pickedPlace() { return Size::symbol("picked.place"); }
+
+bool isPicked(OpOperand &operand) {
+  return isa<ScatterOp>(operand.getOwner()) ||
+         (isa<GatherOp>(operand.getOwner()) && operand.getOperandNumber() == 0);
+}
+
 Index indexOfOperand(OpOperand &operand, const Index &result) {
   Operation *op = operand.getOwner();
   ArrayRef<Size> shape = shapeOf(operand.get());
@@ -101,6 +108,8 @@ Index indexOfOperand(OpOperand &operand, const Index &result) {
   } else if (auto slice = dyn_cast<SliceOp>(op)) {
     for (auto [at, start, step] : llvm::zip_equal(index, slice.getStarts(), slice.getSteps()))
       at.position = start + at.position * step;
+  } else if (isPicked(operand)) {
+    index[op->getAttrOfType<IntegerAttr>("axis").getInt()] = {pickedPlace()};
   } else if (auto insert = dyn_cast<InsertOp>(op); insert && operand.getOperandNumber() == 0) {
     for (auto [axis, at] : llvm::enumerate(index)) {
       if (std::optional<Bound> bound = boundAlong(insert, result, axis)) {

@@ -23,6 +23,11 @@ bool isWhole(InsertOp op, size_t axis) {
   return op.getStarts()[axis] == 0 && shapeOf(op)[axis] == shapeOf(op.getInput())[axis];
 }
 
+/// Whether indices name the places along `axis`.
+bool isPickedAxis(Operation *op, size_t axis) {
+  return isa<GatherOp, ScatterOp>(op) && op->getAttrOfType<IntegerAttr>("axis").getValue() == axis;
+}
+
 /// Writes `x[1::2]` as `reshape(x, (-1, 2))[:, 1]`, where the step divides the axis.
 /// Gives whether it did.
 bool exposeSteps(RewriterBase &rewriter, SliceOp op) {
@@ -107,6 +112,10 @@ private:
     for (size_t to = 0; to < shapeOf(input).size(); ++to) {
       size_t from = transpose ? transpose.getAxes()[to] : to;
       bool isCut = (slice && !isWhole(slice, to)) || (insert && !isWhole(insert, to));
+      if (isPickedAxis(op, to)) {
+        uncuttable_.insert_range(std::array{idOf(input, from), idOf(result, to)});
+        continue;
+      }
       if (isCut)
         uncuttable_.insert(idOf(input, from));
       if ((!isCut || (insert && input == insert.getBase())) && shapeOf(input)[from] != 1 &&
@@ -238,7 +247,7 @@ private:
       return counts;
     for (auto [axis, count] : llvm::enumerate(counts))
       for (Value operand : op->getOperands())
-        if (!shapeOf(operand).empty() && shapeOf(op->getResult(0))[axis] == 1)
+        if (!shapeOf(operand).empty() && shapeOf(op->getResult(0))[axis] == 1 && !isPickedAxis(op, axis))
           count = std::max(count, refined_[operand].counts[axis]);
     return counts;
   }
@@ -257,6 +266,10 @@ private:
       reduce.setAxes(axesIn(reduce.getAxes(), counts));
     if (auto dot = dyn_cast<DotOp>(made))
       dot.setAxes(axesIn(dot.getAxes(), counts));
+    if (auto gather = dyn_cast<GatherOp>(made))
+      gather.setAxis(axesIn(static_cast<int64_t>(gather.getAxis()), counts).front());
+    if (auto scatter = dyn_cast<ScatterOp>(made))
+      scatter.setAxis(axesIn(static_cast<int64_t>(scatter.getAxis()), counts).front());
     if (auto insert = dyn_cast<InsertOp>(made))
       insert.setStarts(repeated(insert.getStarts(), counts));
     if (auto slice = dyn_cast<SliceOp>(made)) {

@@ -53,7 +53,8 @@ std::optional<int64_t> axisBehind(OpOperand &operand, int64_t axis) {
   }
   if (cutAlong(op, axis))
     return axis;
-  if (from.empty() || to[axis] == 1)
+  auto scatter = dyn_cast<ScatterOp>(op);
+  if (from.empty() || to[axis] == 1 || (scatter && std::cmp_equal(scatter.getAxis(), axis)))
     return std::nullopt;
   auto transpose = dyn_cast<TransposeOp>(op);
   int64_t behind = transpose ? transpose.getAxes()[axis] : axis;
@@ -200,7 +201,7 @@ private:
   /// An op whose result is not of the family stays, and reads what is now in parts.
   void rebuild(Operation *op) {
     // Its elements depend on their place in the whole, so it is sliced as an argument is.
-    if (isa<RandomMaskOp, TriangleOp>(op))
+    if (isa<IotaOp, RandomMaskOp, TriangleOp>(op))
       return;
     if (isChained(op))
       return readWhole(op);
@@ -208,7 +209,7 @@ private:
     auto isCarried = [&](OpOperand &operand) {
       return axisBehind(operand, family_.axes.at(result)).has_value();
     };
-    if (family_.axes.contains(result) && (!isa<ReshapeOp>(op) || isCarried(op->getOpOperand(0)))) {
+    if (family_.axes.contains(result) && (!isa<ReshapeOp, ScatterOp>(op) || isCarried(op->getOpOperand(0)))) {
       Parts parts = llvm::map_to_vector<kMaxParts>(
           llvm::seq(countOf(result)), [&](int64_t part) { return buildPart(op, part); });
       parts_[result] = std::move(parts);

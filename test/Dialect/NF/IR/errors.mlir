@@ -17,7 +17,7 @@ func.func @mixed_elements(%a: !nf.tensor<[N], f32>, %b: !nf.tensor<[N], f64>) {
 // -----
 
 // expected-error @below {{expected elements of}}
-func.func private @elements(!nf.tensor<[N], i32>)
+func.func private @elements(!nf.tensor<[N], i16>)
 
 // -----
 

@@ -84,7 +84,7 @@ func.func @a_state_that_serves_only_itself(%s: !w {nf.state}, %d: !w) -> (!w {nf
 // CHECK: nf.fused launch 1 over [N, D] {{.*}}%[[OLD]]
 // CHECK: nf.fused launch 1 over [D] {{.*}}%[[OLD]]
 // expected-remark @below {{they loop over different sizes}}
-// expected-remark @below {{a state must be read before it is overwritten}}
+// expected-remark @below {{one overwrites memory that the other reads}}
 func.func @a_state_that_others_read(%s: !w {nf.state}, %d: !w, %x: !x) -> (!x, !w {nf.role = "update", nf.into = 0}) {
   %y = nf.mul %x, %s : !x, !w
   return %y, %d : !x, !w

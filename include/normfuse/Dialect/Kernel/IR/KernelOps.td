@@ -31,7 +31,7 @@ def Kernel_Dialect : Dialect {
 
 def Kernel_Buffer : TypeDef<Kernel_Dialect, "Buffer"> {
   let mnemonic = "buffer";
-  let summary = "memory of `f16`, `bf16`, `f32` or `f64` elements, of bytes as `i8`, or of bits as `i1`";
+  let summary = "memory of `f16`, `bf16`, `f32` or `f64` elements, of `i32` or `i64`, of bytes as `i8`, or of bits as `i1`";
   let parameters = (ins "::mlir::Type":$elementType);
   let assemblyFormat = "`<` $elementType `>`";
 }
@@ -57,7 +57,7 @@ def Kernel_AllocOp : Kernel_Op<"alloc"> {
 }
 
 def Kernel_LaunchOp : Kernel_Op<"launch", [SingleBlock, NoTerminator, NoRegionArguments]> {
-  let summary = "One kernel: a product, a chain, one nest with reductions, or independent nests with none";
+  let summary = "One kernel: a product, a chain, a sort, one nest with reductions, or independent nests with none";
   let arguments = (ins StrAttr:$name);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = "$name attr-dict-with-keyword $region";
@@ -200,11 +200,49 @@ def Kernel_IndexOp : Kernel_PositionedOp<"index", (ins), [Pure]> {
   let assemblyFormat = position # "attr-dict";
 }
 
-def Kernel_LoadOp : Kernel_PositionedOp<"load", (ins Kernel_Buffer:$buffer, Optional<I1>:$mask),
-                                        [Pure, Kernel_ElementOf<"result">]> {
+def Kernel_LoadOp : Kernel_PositionedOp<"load",
+    (ins Kernel_Buffer:$buffer, Optional<I1>:$mask, Optional<I64>:$pick, OptionalAttr<NF_Size>:$pitch),
+    [Pure, AttrSizedOperandSegments, Kernel_ElementOf<"result">]> {
   let summary = "Reads an element. Where the mask is false, reads nothing and gives any value";
   let results = (outs AnyType:$result);
-  let assemblyFormat = "$buffer" # position # "(`if` $mask^)? attr-dict `:` qualified(type($buffer))";
+  let description = [{
+    With a `pick`, the position is `pick * pitch` further on. Such a load has a mask that varies
+    wherever the pick does, and is not of bits.
+  }];
+  let builders = [OpBuilder<(ins "::mlir::Type":$type, "::mlir::Value":$buffer, "::mlir::Value":$mask,
+                                 "const ::nf::Size &":$offset, "::llvm::ArrayRef<::nf::Size>":$strides), [{
+    build($_builder, $_state, type, buffer, mask, ::mlir::Value(), ::nf::SizeAttr(), offset, strides);
+  }]>];
+  let assemblyFormat = "$buffer" # position # [{
+    (`plus` $pick^ `times` custom<Size>($pitch))? (`if` $mask^)? attr-dict `:` qualified(type($buffer))
+  }];
+}
+
+def Kernel_SortOp : Kernel_Op<"sort", [HasParent<"LaunchOp">]> {
+  let summary = "Lists the places of `count` indices by the value that each holds";
+  let description = [{
+    Index `n` lies at `offset + n * stride`, and if negative counts back from `limit`. Those that
+    hold `v` are listed, in rising order, from `order[starts[v]]` up to `order[starts[v + 1]]`. Both
+    buffers are of `i64`. `starts[limit]` is how many indices are in range, and the rest of `order`
+    means nothing. A sort is all of its launch.
+  }];
+  let arguments = (ins Kernel_Buffer:$indices, NF_Size:$offset, NF_Size:$stride, NF_Size:$count,
+                       NF_Size:$limit, Kernel_Buffer:$starts, Kernel_Buffer:$order);
+  let assemblyFormat = [{
+    $indices `at` custom<Size>($offset) `by` custom<Size>($stride) `count` custom<Size>($count)
+    `below` custom<Size>($limit) `into` $starts `,` $order attr-dict `:` type(operands)
+  }];
+}
+
+def Kernel_CollectOp : Kernel_PositionedOp<"collect",
+    (ins Kernel_Buffer:$buffer, Kernel_Buffer:$order, I64:$begin, I64:$end, NF_Size:$pitch), [Pure]> {
+  let summary = "Sums, for each `j` from `begin` up to `end`, the element `order[j] * pitch` further on";
+  let description = [{ The sum is `f32` or `f64`. Only a nest with no reduction has this op. }];
+  let results = (outs AnyFloat:$result);
+  let assemblyFormat = "$buffer" # position # [{
+    `plus` $order `[` $begin `to` $end `]` `times` custom<Size>($pitch) attr-dict `:`
+    qualified(type($buffer)) `,` qualified(type($order)) `->` type($result)
+  }];
 }
 
 def Kernel_StoreOp : Kernel_PositionedOp<"store", (ins AnyType:$value, Kernel_Buffer:$buffer),

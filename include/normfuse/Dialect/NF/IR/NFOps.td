@@ -10,7 +10,8 @@ def NF_Tensor : TypeDef<NF_Dialect, "Tensor"> {
   let summary = "tensor with symbolic sizes";
   let description = [{
     `!nf.tensor<[N, 2 * D], bf16>`. Elements are `f16`, `bf16`, `f32`, `f64` or `i1`; and in memory
-    also `f8E4M3FN`, `f8E5M2` or `i8`. A run-time integer is an `i64` of rank 0.
+    also `f8E4M3FN`, `f8E5M2` or `i8`. Integers are `i32` or `i64`, and a run-time integer is an
+    `i64` of rank 0.
   }];
   let parameters = (ins NF_SizesParameter:$shape, "::mlir::Type":$elementType);
   let builders = [TypeBuilderWithInferredContext<
@@ -20,6 +21,7 @@ def NF_Tensor : TypeDef<NF_Dialect, "Tensor"> {
   let extraClassDeclaration = [{
     int getRank() const { return static_cast<int>(getShape().size()); }
     bool isMask() const { return getElementType().isInteger(1); }
+    bool holdsIntegers() const { return getElementType().isInteger(32) || getElementType().isInteger(64); }
     bool isInteger() const { return getRank() == 0 && getElementType().isInteger(64); }
     TensorType withShape(::llvm::ArrayRef<Size> shape) const { return get(shape, getElementType()); }
     TensorType withElementType(::mlir::Type type) const { return get(getShape(), type); }
@@ -31,6 +33,8 @@ class NF_TensorWhere<string condition, string summary> : Type<
     summary, "::nf::TensorType">;
 def NF_Floats : NF_TensorWhere<"getElementType().isFloat()", "tensor of floats">;
 def NF_Mask : NF_TensorWhere<"isMask()", "mask">;
+def NF_Integers : NF_TensorWhere<"holdsIntegers()", "tensor of integers">;
+def NF_Numbers : AnyTypeOf<[NF_Floats, NF_Integers], "tensor of floats or integers", "::nf::TensorType">;
 def NF_Integer : NF_TensorWhere<"isInteger()", "run-time integer">,
     BuildableType<"::nf::TensorType::get({}, $_builder.getI64Type())">;
 
@@ -74,6 +78,22 @@ def NF_IntegerOp : NF_Op<"integer", [Pure]> {
   let results = (outs NF_Integer:$result);
   let assemblyFormat = "`(` $inputs `)` custom<Sizes>($sizes) `times` $factors attr-dict";
   let hasVerifier = 1;
+}
+
+def NF_IotaOp : NF_Op<"iota", [Pure]> {
+  let summary = "Each element's row-major index";
+  let results = (outs NF_Integers:$result);
+  let assemblyFormat = "attr-dict `:` qualified(type($result))";
+}
+
+def NF_RequireIndicesOp : NF_Op<"require_indices"> {
+  let summary = "A demand on the elements of a view of an argument, checked where the host sees them";
+  let description = [{ Each is `ignored`, or else at least `least` and below `limit`. }];
+  let arguments = (ins NF_Integers:$indices, NF_Size:$least, NF_Size:$limit, OptionalAttr<I64Attr>:$ignored);
+  let assemblyFormat = [{
+    $indices `from` custom<Size>($least) `below` custom<Size>($limit) (`or` $ignored^)? attr-dict `:`
+    qualified(type($indices))
+  }];
 }
 
 def NF_RandomMaskOp : NF_Op<"random_mask", [Pure]> {
@@ -183,7 +203,10 @@ def NF_RoundOp : NF_ElementwiseOp<"round", "The nearest value of a narrower type
 
 def NF_ConvertOp : NF_Op<"convert", [Pure, NF_Elementwise]> {
   let summary = "Between a type in memory and the compute type, or from a mask to 0 and 1";
-  let description = [{ It rounds as `nf.round` does, but not in the reference interpreter. }];
+  let description = [{
+    It rounds as `nf.round` does, but not in the reference interpreter. Integers become floats, or
+    integers of another width.
+  }];
   let arguments = (ins NF_Tensor:$input);
   let results = (outs NF_Tensor:$result);
   let assemblyFormat = "$input attr-dict `:` qualified(type($input)) `->` qualified(type($result))";
@@ -192,7 +215,7 @@ def NF_ConvertOp : NF_Op<"convert", [Pure, NF_Elementwise]> {
 }
 
 def NF_CompareOp : NF_ElementwiseOp<"compare", "Comparison",
-    (ins NF_Predicate:$predicate, NF_Floats:$lhs, NF_Floats:$rhs), NF_Mask, [], "Compared"> {
+    (ins NF_Predicate:$predicate, NF_Numbers:$lhs, NF_Numbers:$rhs), NF_Mask, [], "Compared"> {
   let assemblyFormat = "$predicate operands attr-dict `:` type(operands)";
 }
 
@@ -281,6 +304,29 @@ def NF_InsertOp : NF_Op<"insert", [Pure, AllTypesMatch<["base", "result"]>]> {
     qualified(type($base))
   }];
   let hasVerifier = 1;
+}
+
+class NF_IndexedOp<string mnemonic, string text> : NF_Op<mnemonic, [Pure]> {
+  let summary = text;
+  let arguments = (ins NF_Floats:$input, NF_Integers:$indices, I64Attr:$axis);
+  let results = (outs NF_Floats:$result);
+  let assemblyFormat = "$input `at` $indices `axis` $axis attr-dict `:` functional-type(operands, results)";
+  let hasVerifier = 1;
+}
+
+def NF_GatherOp : NF_IndexedOp<"gather", "The elements of `input` that `indices` pick along `axis`"> {
+  let description = [{
+    The indices have their own axes, which follow `axis` and along which the input has size 1. So
+    `table[tokens]` is `[V, 1, 1, D]` at `[1, B, T, 1]`, and gives `[1, B, T, D]`. A negative index
+    counts from the end, and one that is out of range picks NaN.
+  }];
+}
+
+def NF_ScatterOp : NF_IndexedOp<"scatter", "Sums of `input` along `axis`, each over the places that hold one index"> {
+  let description = [{
+    The gradient of `nf.gather`: `[N, D]` at `[N, 1]` gives `[V, D]`. Terms are added in an order
+    that only the indices decide. If any index is out of range, every sum is NaN.
+  }];
 }
 
 //===----------------------------------------------------------------------===//

@@ -11,6 +11,7 @@ inline constexpr llvm::StringLiteral kTupleAttribute = "nf.tuple";
 
 struct Port {
   enum class Role { Parameter, Result, Tape, Cotangent, Gradient, Update };
+  enum class Timing { Any, First, Last };
   Role role = Role::Parameter;
   int index = 0;
   std::string label;
@@ -22,6 +23,9 @@ struct Port {
   Size offset;
   std::optional<Shape> bits;
   std::string probabilityAt;
+  bool isPosition = false;
+  std::optional<Shape> appended;
+  Timing timing = Timing::Any;
 
   /// Missing attributes get their defaults, so that hand-written IR can leave them out.
   static Port ofArgument(mlir::func::FuncOp function, unsigned position);

@@ -52,7 +52,12 @@ struct LinearForm {
   static LinearForm of(const Size &position, size_t loops);
 };
 
-/// For an elementwise op, a view or an insertion. A reshape must be linear.
+/// The symbol for a place that is known only as the kernel runs, such as one that an index names.
+Size pickedPlace();
+/// Whether an operand of a gather or a scatter is read at picked places, and so only from memory.
+bool isPicked(mlir::OpOperand &operand);
+
+/// For an elementwise op, a view, an insertion, a gather or a scatter. A reshape must be linear.
 Index indexOfOperand(mlir::OpOperand &operand, const Index &result);
 /// Where an insertion takes its element from the input.
 std::vector<Bound> boundsOfInput(InsertOp op, const Index &result);

@@ -23,6 +23,8 @@ std::unique_ptr<mlir::Pass> createSimplifyPass();
 std::unique_ptr<mlir::Pass> createContractPass();
 /// `nf-stage-reductions`: takes a gradient's whole sums row by row.
 std::unique_ptr<mlir::Pass> createStageReductionsPass();
+/// `nf-write-in-place`: stores only the part of an argument that a result changes.
+std::unique_ptr<mlir::Pass> createWriteInPlacePass();
 /// `nf-specialize-sizes`: gives symbols their values.
 std::unique_ptr<mlir::Pass> createSpecializeSizesPass(SymbolValues sizes = {});
 

@@ -112,7 +112,7 @@ private:
   void joinProducers(Member &member) {
     SetVector<Member *> found;
     for (const Read &read : member.reads)
-      if (read.producer)
+      if (read.producer && !read.isOnlyOrder)
         found.insert(read.producer);
     // The largest saves most. Among equals, the latest has nothing between it and the reader.
     SmallVector<Member *> producers = llvm::to_vector(found);
@@ -176,7 +176,7 @@ private:
     SetVector<Member *> unfinished;
     for (Member &reader : members_)
       for (const Read &read : reader.reads)
-        if (isUnfinished(read.producer) && !canFinish(*groupOf_[&reader], *read.producer))
+        if (!read.isOnlyOrder && isUnfinished(read.producer) && !canFinish(*groupOf_[&reader], *read.producer))
           unfinished.insert(read.producer);
     for (Member *sum : unfinished)
       start(members_.interposeCopy(*sum));

@@ -7,6 +7,8 @@
 #include "normfuse/Dialect/NF/Transforms/Formula.h"
 #include "normfuse/Dialect/NF/Transforms/Indexing.h"
 
+#include "llvm/ADT/MapVector.h"
+
 using namespace mlir;
 
 namespace nf::fusion {
@@ -20,6 +22,15 @@ constexpr size_t kMostToRepeat = 112;
 constexpr size_t kMostToInline = 400;
 
 bool hasSeveralUsers(Operation *op) { return !llvm::all_equal(op->getUsers()); }
+
+/// Whether a gather or a scatter picks from `value`, or from a view of it.
+bool isPickedFrom(Value value) {
+  return llvm::any_of(value.getUses(), [](OpOperand &use) {
+    Operation *user = use.getOwner();
+    bool isView = user->hasTrait<trait::View>() || isa<ConvertOp, StopGradientOp>(user);
+    return isPicked(use) || (isView && isPickedFrom(user->getResult(0)));
+  });
+}
 
 } // namespace
 
@@ -64,7 +75,7 @@ Members::Members(func::FuncOp function) {
       cost += costs.lookup_or(operand, kReadCost);
     bool isFullSize = rankOf(member.value()) == ahead.lookup(member.value());
     size_t limit = isFullSize && hasSeveralUsers(&op) ? kMostToRepeat : kMostToInline;
-    bool isNeeded = member.mustBeStored || isa<ReduceOp, DotOp, HoistOp>(op);
+    bool isNeeded = member.mustBeStored || isa<ReduceOp, DotOp, HoistOp, ScatterOp>(op);
     if (isNeeded || cost > limit)
       cost = trace(member);
     if (isNeeded || cost > limit)
@@ -77,6 +88,34 @@ Members::Members(func::FuncOp function) {
     Operation *update = resultsOf(function)[position].getDefiningOp();
     byValue_[isViewOfMemory(update) ? update->getOperand(0) : update->getResult(0)]
         ->reads.push_back({.source = copy, .producer = byValue_[copy], .isOnlyOrder = true});
+  }
+  orderOverwrites(function);
+}
+
+void Members::orderOverwrites(func::FuncOp function) {
+  auto behindView = [](Value value) {
+    Operation *op = value.getDefiningOp();
+    return op && isViewOfMemory(op) ? op->getOperand(0) : value;
+  };
+  llvm::MapVector<Value, std::pair<Port::Timing, SmallVector<Member *>>> writers;
+  for (auto [position, result] : llvm::enumerate(resultsOf(function))) {
+    if (Port port = Port::ofResult(function, position); port.timing != Port::Timing::Any) {
+      auto &[timing, parts] = writers[function.getArgument(*port.into)];
+      timing = port.timing;
+      parts.push_back(byValue_[behindView(result)]);
+    }
+  }
+  for (const auto &[argument, entry] : writers) {
+    const auto &[timing, parts] = entry;
+    auto isOfArgument = [&](const Read &read) { return behindView(read.source) == argument; };
+    for (Member &reader : members_) {
+      if (llvm::is_contained(parts, &reader) || llvm::none_of(reader.reads, isOfArgument))
+        continue;
+      for (Member *part : parts) {
+        auto [earlier, later] = timing == Port::Timing::First ? std::pair(part, &reader) : std::pair(&reader, part);
+        later->reads.push_back({.source = earlier->value(), .producer = earlier, .isOnlyOrder = true});
+      }
+    }
   }
 }
 
@@ -135,6 +174,7 @@ size_t Members::trace(Member &member, MutableArrayRef<OpOperand> operands) const
     Read &read = member.reads.emplace_back(
         Read{.source = value, .operand = operands.front().getOperandNumber()});
     read.producer = byValue_.lookup(op && isViewOfMemory(op) ? op->getOperand(0) : value);
+    read.isPicked = read.producer && isPickedFrom(value);
     for (auto [coordinate, size] : llvm::zip_equal(index, shapeOf(value))) {
       std::optional<int64_t> axis = loopOf(coordinate);
       read.axes.push_back(axis && domain[*axis] == size ? *axis : kNoLoop);

@@ -21,6 +21,8 @@ struct Read {
   bool isFullSize = false;
   /// Whether the reader only has to come later, since it overwrites what the producer reads.
   bool isOnlyOrder = false;
+  /// Whether it takes elements at places that indices pick, which only memory can give.
+  bool isPicked = false;
   /// Which of the reader's operands it is for.
   unsigned operand = 0;
 };
@@ -66,6 +68,8 @@ public:
 private:
   Member &add(Member member);
   void addChain(FusedChainOp chain);
+  /// Puts each result that has a timing before or after the readers of the argument it overwrites.
+  void orderOverwrites(mlir::func::FuncOp function);
   /// Follows the operands of `member` back to memory. Returns the cost of what lies between.
   size_t trace(Member &member) const;
   size_t trace(Member &member, llvm::MutableArrayRef<mlir::OpOperand> operands) const;

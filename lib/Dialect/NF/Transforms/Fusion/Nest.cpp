@@ -203,7 +203,9 @@ bool isTooLarge(ArrayRef<Member *> members, const KernelLimits &limits) {
 
 StringRef whyNotAtHand(const Placement &placement, const Member &reader, const Read &read) {
   if (read.isOnlyOrder)
-    return "a state must be read before it is overwritten";
+    return "one overwrites memory that the other reads";
+  if (read.isPicked)
+    return "indices pick from it, so it must be in memory";
   if (read.source != read.producer->value())
     return "a reshape between them merges axes";
   return placement.isInStep(reader, read) ? "" : "one needs the other's value at other positions";
@@ -215,6 +217,9 @@ std::variant<Nest, StringRef> planNest(ArrayRef<Member *> members, SizeFacts &fa
       return "a chain of products is a kernel of its own";
     return Nest{.isChain = true};
   }
+  if (llvm::any_of(members, [](Member *member) { return isa<ScatterOp>(member->op); }) &&
+      llvm::any_of(members, [](Member *member) { return isa<ReduceOp, DotOp>(member->op); }))
+    return "the gradient of an index shares a kernel only with maps";
   if (llvm::any_of(members, std::mem_fn(&Member::dot)))
     return planProduct(members, facts);
   if (isTooLarge(members, kLimits))

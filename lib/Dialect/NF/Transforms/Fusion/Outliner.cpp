@@ -23,7 +23,7 @@ Outliner::Outliner(func::FuncOp function, ArrayRef<Group> groups)
   for (const Group &group : groups)
     for (Member *member : group.members)
       for (const Read &read : member->reads)
-        if (!llvm::is_contained(group.members, read.producer))
+        if (!read.isOnlyOrder && !llvm::is_contained(group.members, read.producer))
           readElsewhere_.insert(read.producer);
 }
 
@@ -39,7 +39,7 @@ void Outliner::add(Contents &contents, const Group &group, Member &member) const
   if (member.mustBeStored || readElsewhere_.contains(&member))
     contents.stored.push_back(member.value());
   for (const Read &read : member.reads)
-    if (!member.dot() && !llvm::is_contained(group.members, read.producer))
+    if (!member.dot() && !read.isOnlyOrder && !llvm::is_contained(group.members, read.producer))
       contents.sources.insert(read.source);
 }
 
@@ -126,7 +126,7 @@ void Outliner::outlineProduct(const Group &group, const ProductPlan &plan) {
   for (Member *dot : plan.dots) {
     contentsOf(Part::Right).operands.emplace_back(dot, 1 - plan.left);
     for (const Read &read : dot->reads)
-      if (!llvm::is_contained(group.members, read.producer))
+      if (!read.isOnlyOrder && !llvm::is_contained(group.members, read.producer))
         contentsOf(plan.partOf(*dot, read)).sources.insert(read.source);
   }
 

@@ -29,7 +29,7 @@ llvm::SmallDenseMap<unsigned, Value> copyContestedStates(func::FuncOp function) 
   llvm::SmallDenseMap<unsigned, Value> copies;
   for (OpOperand &returned : function.front().getTerminator()->getOpOperands()) {
     Port port = Port::ofResult(function, returned.getOperandNumber());
-    if (port.role != Port::Role::Update || !port.into)
+    if (port.role != Port::Role::Update || !port.into || port.timing != Port::Timing::Any)
       continue;
     Value state = function.getArgument(*port.into);
     if (servesOnly(state, returned))
