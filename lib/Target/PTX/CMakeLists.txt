@@ -10,6 +10,7 @@ nf_add_library(NFTargetPTX MLIR
     Chain/FmaCores.cpp
     Chain/Middle.cpp
     Chain/Results.cpp
+    Chain/Ring.cpp
     Chain/Softmax.cpp
     Chain/Staging.cpp
     Chain/TensorCores.cpp

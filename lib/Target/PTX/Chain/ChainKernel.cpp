@@ -1,9 +1,7 @@
 #include "ChainKernel.h"
 
-#include "../Product/Instructions.h"
 #include "../Product/Multiplier.h"
-#include "Middle.h"
-#include "Staging.h"
+#include "Ring.h"
 
 using namespace mlir;
 
@@ -24,6 +22,8 @@ public:
                 llvm::map_to_vector(layout_.staged, [&](int offset) { return at(offset); }),
                 /*isExact=*/schedule.unit == Unit::FMA),
         kept_(role.scores.size()) {
+    Ring::Parts parts{b, role, layout_, memory, course_, middle_};
+    ring_ = schedule.unit == Unit::WGMMA ? createMappedRing(parts, chain) : createCopiedRing(parts);
     if (!chain.weight)
       return;
     // Exact weights take the very values that the backward pass will compute again.
@@ -41,7 +41,7 @@ public:
     if (softmax_)
       state.push_back(softmax_->start(sumTypeOf(chain_.feedType())));
 
-    fillRing();
+    start();
     Int first = course_.steps.like(0);
     refill(state, b_.loop(first, course_.steps, first.like(1), flatten(state),
                           [&](Int turn, const Values &carried) {
@@ -58,52 +58,27 @@ public:
 
 private:
   Value at(int offset) const { return b_.advance(memory_, b_.getI8Type(), offset); }
-  OperandTile tileAt(int offset, const StagedMatrix &matrix, int lines, int slots = 1) const {
-    return {b_, matrix.elementBytes(), lines, matrix.lineBytes(), slots, at(offset)};
+  OperandTile tileAt(int offset, const StagedMatrix &matrix, int lines) const {
+    return {b_, matrix.elementBytes(), lines, matrix.lineBytes(), /*slots=*/1, at(offset)};
   }
   OperandTile heldTile(size_t score) const {
     return tileAt(layout_.held[score], role_.scores[score].held, role_.heldLines());
   }
-  OperandTile ringTile(size_t tile, Int turn) const {
-    return tileAt(layout_.ring[tile], role_.ring[tile], role_.step(), role_.stages).inSlot(turn);
-  }
 
-  void fillRing() {
+  void start() {
     if (!role_.takesChunks)
       for (auto [index, score] : llvm::enumerate(role_.scores))
         staging_.copyHeld(score.held, {}, heldTile(index));
-    b_.commitCopies();
-    for (int turn = 0; turn < role_.stages - 1; ++turn)
-      copyStep(course_.steps.like(turn));
+    ring_->fill();
     if (!role_.keepsHeld)
       return;
-    b_.awaitCopies(role_.stages - 1);
-    b_.barrier();
+    ring_->awaitHeld();
     for (auto [index, score] : llvm::enumerate(role_.scores))
       kept_[index] = cores_->keep(heldTile(index), score.held.width());
   }
 
-  void copyStep(Int turn) {
-    b_.when(turn < course_.steps, [&] {
-      Course::Step step = course_.step(turn);
-      for (auto [tile, matrix] : llvm::enumerate(role_.ring)) {
-        bool isCut = role_.cuts > 1 && tile == role_.outputs.front().tile;
-        staging_.copyStep(matrix, step, isCut ? course_.cut * matrix.columns : Int(),
-                          ringTile(tile, turn));
-      }
-      middle_.stage(step, turn);
-    });
-    b_.commitCopies();
-  }
-
-  /// The barrier completes this step in shared memory, and frees the slot of the one before.
   Values takeStep(Int turn, ArrayRef<Grid> state) {
-    b_.awaitCopies(role_.stages - 2);
-    if (schedule_.unit == Unit::WGMMA)
-      publishToTensorCores(b_);
-    b_.barrier();
-    copyStep(turn + (role_.stages - 1));
-
+    ring_->open(turn);
     Course::Step step = course_.step(turn);
     auto compute = [&](bool isWhole) { return computeStep(step, turn, isWhole, state); };
     // Beside products this slow, masks cost too little to be worth a second copy of the code.
@@ -119,10 +94,11 @@ private:
       if (role_.takesChunks)
         scoreInChunks(index, step, scores[index]);
       else
-        cores_->score(heldTile(index), kept_[index], ringTile(score.tile, turn), score.held.width(),
-                      scores[index]);
+        cores_->score(heldTile(index), kept_[index], ring_->tileOf(score.tile, turn),
+                      score.held.width(), scores[index]);
     }
     cores_->await(scores);
+    ring_->noteScores(turn);
     elements.defineScores(scores);
 
     if (softmax_) {
@@ -133,7 +109,7 @@ private:
 
     SmallVector<Grid> feeds = elements.feeds();
     for (auto [output, feed, sums] : llvm::zip(role_.outputs, feeds, state))
-      cores_->accumulate(feed, ringTile(output.tile, turn), sums);
+      cores_->accumulate(feed, ring_->tileOf(output.tile, turn), sums);
     cores_->await(MutableArrayRef(state).take_front(feeds.size()));
     return flatten(state);
   }
@@ -168,6 +144,7 @@ private:
   Staging staging_;
   std::unique_ptr<Cores> cores_;
   Middle middle_;
+  std::unique_ptr<Ring> ring_;
   /// For each score, with Role::keepsHeld.
   SmallVector<Values, 2> kept_;
   /// With a weight: the value of the middle that the softmax takes.

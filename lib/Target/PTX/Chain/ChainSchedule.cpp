@@ -36,6 +36,7 @@ SharedLayout::SharedLayout(const Role &role, Unit unit, int sumBytes) {
     statistics = std::max(
         statistics, columnBytes * static_cast<int>(llvm::PowerOf2Ceil(role.columnsOf(output))));
   bytes = std::max(bytes, statistics + 2 * columnBytes);
+  signals = take(unit == Unit::WGMMA ? 2 * role.stages * kSignalBytes : 0);
 }
 
 std::string ChainSchedule::str() const {
@@ -51,6 +52,15 @@ std::string ChainSchedule::str() const {
       text += llvm::formatv(", width cut in {0}", role.cuts);
   }
   return text + (splits ? ", split columns" : "");
+}
+
+SmallVector<size_t> tensorMapAxesOf(kernel::MatrixOp matrix) {
+  ArrayRef<Size> strides = matrix.getStrides();
+  SmallVector<size_t> axes{strides.size() - (matrix.getAlongColumns() ? 1 : 2)};
+  for (size_t axis = strides.size() - 2; axis-- > 0;)
+    if (strides[axis] != 0)
+      axes.push_back(axis);
+  return axes;
 }
 
 Exponent::Exponent(kernel::WeightOp weight) : value(weight.getValue()) {

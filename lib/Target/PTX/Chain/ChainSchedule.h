@@ -91,6 +91,8 @@ struct SharedLayout {
   int feeds = 0;
   /// After the last step, an output's sums lie at the start, and the statistics here.
   int statistics = 0;
+  /// Two for each slot, with `wgmma`.
+  int signals = 0;
   int bytes = 0;
 };
 
@@ -120,6 +122,10 @@ struct ChainChoice {
 
 ChainChoice chooseChainSchedule(const kernel::Chain &chain, SizeFacts &facts,
                                 const TargetOptions &options, const Overrides &overrides);
+
+/// The axes of the middle that follow the width in a tensor map: that of the matrix's lines, and
+/// then the others along which it moves.
+llvm::SmallVector<size_t> tensorMapAxesOf(kernel::MatrixOp matrix);
 
 MiddlePlan planMiddle(const kernel::Chain &chain, const Role &role);
 /// Whether a load or an index of the middle changes from one held line to the next.

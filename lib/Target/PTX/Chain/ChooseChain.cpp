@@ -191,11 +191,14 @@ private:
     role.heldWarps = shape.heldWarps;
     role.streamWarps = shape.streamWarps;
     role.warpLines = shape.warpLines;
-    int mostStages = role.takesChunks ? 2 : std::max(overrides_.stages.value_or(3), 2);
+    // Warpgroups that run apart use two slots at once.
+    int usualStages = unit_ == Unit::WGMMA ? 4 : 3;
+    int mostStages = role.takesChunks ? 2 : std::max(overrides_.stages.value_or(usualStages), 2);
+    int leastStages = std::min(mostStages, usualStages - 1);
     // An `fma` takes its operands from registers too.
     int registers = unit_ == Unit::FMA ? kTileRegisters - 32 : kTileRegisters;
     for (role.warpStep = shape.warpStep; role.warpStep >= leastStep; role.warpStep /= 2)
-      for (role.stages = mostStages; role.stages >= 2; --role.stages)
+      for (role.stages = mostStages; role.stages >= leastStages; --role.stages)
         if (registersOf(role) <= registers &&
             SharedLayout(role, unit_, sumBytes_).bytes <= sharedBytes)
           return true;
@@ -248,14 +251,24 @@ private:
   bool wantsWarpgroups() {
     if (options_.target != Target::SM90A || feedBytes_ != 2 || overrides_.wgmma == 0)
       return false;
-    if (overrides_.wgmma == 1)
-      return true;
+    auto matrices = chain_.middle->getBlock()->getOps<kernel::MatrixOp>();
     // A narrow matrix would be mostly padding.
-    auto suits = [&](kernel::MatrixOp matrix) {
-      return matrix.getWidth() > 32 && lanesOf(matrix) * feedBytes_ == kAccessBytes;
+    auto isWide = [](kernel::MatrixOp matrix) { return matrix.getWidth() > 32; };
+    if (overrides_.wgmma != 1 &&
+        (!llvm::all_of(matrices, isWide) || (overrides_.tile ? *overrides_.tile < 128 : isSmall())))
+      return false;
+    return llvm::all_of(matrices, [&](kernel::MatrixOp matrix) { return fitsTensorMap(matrix); });
+  }
+
+  /// No axis is too long for one: a check bounds the lines, and each batch has a block.
+  bool fitsTensorMap(kernel::MatrixOp matrix) {
+    SmallVector<size_t> axes = tensorMapAxesOf(matrix);
+    auto isForward = [&](size_t axis) {
+      const Size &stride = matrix.getStrides()[axis];
+      return stride != 0 && (stride.isNonNegative() || facts_.isAtMost(-stride, -1));
     };
-    return llvm::all_of(chain_.middle->getBlock()->getOps<kernel::MatrixOp>(), suits) &&
-           (overrides_.tile ? *overrides_.tile >= 128 : !isSmall());
+    return lanesOf(matrix) * feedBytes_ == kAccessBytes && axes.size() < kMostMappedAxes &&
+           llvm::all_of(axes, isForward);
   }
 
   const kernel::Chain &chain_;

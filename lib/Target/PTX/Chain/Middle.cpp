@@ -28,13 +28,13 @@ Value Middle::slotOf(size_t load, Int turn, Coordinate line) const {
                     type, line.shift);
 }
 
-void Middle::stage(const Course::Step &step, Int turn) const {
+void Middle::stage(const Course::Step &step, Int turn, Int thread) const {
   if (staged_.empty())
     return;
-  b_.when(b_.thread() < role_.step(), [&] {
-    Pack place = course_.placeOf(lines_.front().index, step, {b_.thread()}, /*isWhole=*/false);
+  b_.when(thread < role_.step(), [&] {
+    Pack place = course_.placeOf(lines_.front().index, step, {thread}, /*isWhole=*/false);
     for (auto [index, load] : llvm::enumerate(role_.middle.staged))
-      b_.copyAsync(slotOf(index, turn, {b_.thread()}), Access(b_, load, scalars_).pointer(place),
+      b_.copyAsync(slotOf(index, turn, {thread}), Access(b_, load, scalars_).pointer(place),
                    bytesOf(load->getResult(0).getType()), /*mask=*/{});
   });
 }

@@ -13,8 +13,8 @@ public:
   Middle(KernelBuilder &b, const kernel::Chain &chain, const Role &role, const Course &course,
          const Cores &cores, Values staged, bool isExact);
 
-  /// Starts the copies of a step's staged loads.
-  void stage(const Course::Step &step, Int turn) const;
+  /// Starts the copies of a step's staged loads. `thread` counts those that come here.
+  void stage(const Course::Step &step, Int turn, Int thread) const;
 
   /// A thread's elements of one step.
   class Elements {

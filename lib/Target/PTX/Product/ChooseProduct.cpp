@@ -312,10 +312,9 @@ private:
   }
 
   bool fitsTensorMap(Operation *load, const Packing &packing) {
-    constexpr size_t kMostAxes = 5;
     ArrayRef<Size> strides = kernel::stridesOf(load);
     SmallVector<size_t> axes = tensorMapAxesOf(load, packing);
-    if (axes.size() > kMostAxes || strides[axes[0]] != 1 || strides[axes[1]] == 0)
+    if (axes.size() > kMostMappedAxes || strides[axes[0]] != 1 || strides[axes[1]] == 0)
       return false;
     SmallVector<Size> starts{kernel::addressOf(bufferOf(load)) +
                              kernel::offsetOf(load) * feedBytes_};

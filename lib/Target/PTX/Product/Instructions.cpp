@@ -203,6 +203,10 @@ void Signal::arriveExpecting(int bytes) const {
           address_);
 }
 
+void Signal::arriveAfterCopies() const {
+  execute(b_, "cp.async.mbarrier.arrive.noinc.shared::cta.b64 [$0];", address_);
+}
+
 void Signal::await(Int parity) const {
   b_.repeatUntil([&] {
     return emitAssembly(b_, b_.getI1Type(),

@@ -58,6 +58,8 @@ public:
   /// At the same signal of block `rank` of the cluster.
   void arriveAt(Int rank) const;
   void arriveExpecting(int bytes) const;
+  /// Once this thread's earlier `cp.async`s are complete.
+  void arriveAfterCopies() const;
   /// Waits for the end of the round whose number has this parity.
   void await(Int parity) const;
   /// Starts the copy of a box, whose bytes count here. It goes to the same place and signal in each

@@ -12,6 +12,9 @@ inline constexpr int kWarpgroupRows = 64;
 inline constexpr int kFragmentRows = 16, kFragmentBytes = 32;
 /// Of the sums that a warp of a `wgmma` kernel hands to the epilogue at a time, over all feeds.
 inline constexpr int kPatchColumns = 64;
+/// Of an `mbarrier`.
+inline constexpr int kSignalBytes = 8;
+inline constexpr size_t kMostMappedAxes = 5;
 /// A coordinate in a tensor map has 32 bits, and may lie some tiles beyond the end.
 inline constexpr int64_t kLongestMappedAxis = INT32_MAX - 1024;
 /// Not the card's own number, so that one program serves every card.

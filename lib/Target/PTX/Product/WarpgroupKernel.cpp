@@ -12,7 +12,6 @@ using namespace mlir;
 namespace nf::ptx {
 namespace {
 
-constexpr int kSignalBytes = 8;
 constexpr int kConsumers = 2, kWarpgroupWarps = kWarpgroupThreads / kWarpThreads;
 
 class WarpgroupKernel {
