@@ -1,5 +1,7 @@
 #include "normfuse/Runtime/Explanation.h"
 
+#include "Workspace.h"
+
 #include "normfuse/Runtime/Binding.h"
 
 #include <algorithm>
@@ -87,6 +89,21 @@ Explanation::Buffer bufferOf(const Operand &operand, const SymbolValues &symbols
           product(sizes) * byteWidth(operand.dtype)};
 }
 
+/// Where a size is open, so is the sharing of memory, and this is an upper bound.
+Size workspaceOf(const Program &program, const SymbolValues &symbols) {
+  Size all;
+  std::vector<int64_t> known;
+  for (size_t index = 0; index < program.temporaries.size(); ++index) {
+    const Size bytes = program.temporaries[index].substitute(symbols);
+    all += program.isPackedCopy(index) ? 0 : bytes;
+    if (bytes.constant())
+      known.push_back(*bytes.constant());
+  }
+  if (known.size() < program.temporaries.size())
+    return all;
+  return static_cast<int64_t>(placeInWorkspace(program, known).bytes);
+}
+
 /// A string of the DOT language that shows `lines` as they are.
 std::string quoteLines(std::initializer_list<std::string> lines) {
   std::string text;
@@ -159,9 +176,7 @@ void Explanation::add(const Program &program, const SymbolValues &symbols, bool 
     connect(kernel, program, index, symbols);
     kernels.push_back(std::move(kernel));
   }
-  for (size_t index = 0; index < program.temporaries.size(); ++index)
-    if (!program.isPackedCopy(index))
-      workspaceBytes += program.temporaries[index].substitute(symbols);
+  workspaceBytes += workspaceOf(program, symbols);
   for (const Operand &operand : program.operands) {
     if (isBackward || operand.role != Operand::Role::Tape)
       continue;

@@ -1,4 +1,5 @@
 #include "DeviceBackend.h"
+#include "Workspace.h"
 
 #include "normfuse/Runtime/Binding.h"
 #include "normfuse/Runtime/Constant.h"
@@ -14,7 +15,6 @@ namespace {
 
 using Home = Plan::Slot::Home;
 
-constexpr size_t kSlotAlignment = kTapeEntryAlignment;
 /// A whole layer has no more, and so runs with no allocation.
 constexpr size_t kSlotsOnStack = 512;
 constexpr int64_t kMaxBufferBytes = int64_t{1} << 50;
@@ -25,7 +25,7 @@ int64_t addressOf(const void *pointer) { return reinterpret_cast<intptr_t>(point
 int64_t append(size_t &bufferBytes, int64_t bytes) {
   if (bytes == 0)
     return 0;
-  size_t offset = (bufferBytes + kSlotAlignment - 1) / kSlotAlignment * kSlotAlignment;
+  size_t offset = (bufferBytes + kTapeEntryAlignment - 1) / kTapeEntryAlignment * kTapeEntryAlignment;
   bufferBytes = offset + bytes;
   return static_cast<int64_t>(offset);
 }
@@ -171,16 +171,21 @@ Status Plan::bindRanges(const SymbolValues &symbols) {
 
 Status Plan::placeTemporaries(const SymbolValues &symbols) {
   const Program &program = variant_->program;
-  for (size_t index = 0; index < program.temporaries.size(); ++index) {
-    NF_ASSIGN(bytes, valueOf(program.temporaries[index], symbols));
+  NF_ASSIGN(sizes, valuesOf(program.temporaries, symbols));
+  for (int64_t bytes : sizes)
     if (bytes < 0 || bytes > kMaxBufferBytes)
       return {StatusCode::OutOfMemory,
               "this call needs a temporary of " + std::to_string(bytes) + " bytes"};
+  // The simulator checks each temporary's own bounds, and that it is written before it is read.
+  const bool mayShare = device_.kind() != Device::Kind::Simulator;
+  const tape::Placement placement = placeInWorkspace(program, sizes, mayShare);
+  workspaceBytes_ = placement.bytes;
+  for (size_t index = 0; index < sizes.size(); ++index) {
+    const auto offset = static_cast<int64_t>(placement.offsets[index]);
     if (program.isPackedCopy(index))
-      slots_.push_back({Home::Constant, nullptr, 0, {0, bytes}});
+      slots_.push_back({Home::Constant, nullptr, 0, {0, sizes[index]}});
     else
-      slots_.push_back(
-          {Home::Workspace, nullptr, append(workspaceBytes_, bytes), {0, bytes}, true, true});
+      slots_.push_back({Home::Workspace, nullptr, offset, {0, sizes[index]}, true, true});
   }
   return {};
 }
@@ -319,7 +324,8 @@ Status Plan::checkOverlap(std::span<const int64_t> values, bool hasResources) co
       continue;
     for (size_t j = 0; j < slots_.size(); ++j) {
       const Slot &other = slots_[j];
-      if (i != j && isInUse(other) &&
+      const bool takeTurns = output.home == Home::Workspace && other.home == Home::Workspace;
+      if (i != j && isInUse(other) && !takeTurns &&
           values[i] + output.extent.begin < values[j] + other.extent.end &&
           values[j] + other.extent.begin < values[i] + output.extent.end)
         return invalidArgument(describe(output) + " overlaps " + describe(other) +
