@@ -5,8 +5,8 @@ nf_add_library(NFTargetCPU MLIR
     SchedulePass.cpp Scope.cpp Sort.cpp Storage.cpp Sweep.cpp Task.cpp Tile.cpp Transpose.cpp
     Work.cpp
     Chain/ChainKernel.cpp Chain/ChainSchedule.cpp Chain/FewRowsChain.cpp Chain/Middle.cpp
-    Chain/Outputs.cpp Chain/PackedChain.cpp Chain/Scratch.cpp Chain/Shares.cpp Chain/Tiles.cpp
-    Chain/Vectors.cpp
+    Chain/Outputs.cpp Chain/PackedChain.cpp Chain/Scratch.cpp Chain/Shares.cpp
+    Chain/Shortcuts.cpp Chain/Tiles.cpp Chain/Vectors.cpp
     Product/Epilogue.cpp Product/FewRows.cpp Product/Lookahead.cpp Product/MatrixUnit.cpp
     Product/Operand.cpp Product/PackedCopy.cpp Product/Packing.cpp Product/Partition.cpp Product/ProductKernel.cpp
     Product/ProductSchedule.cpp Product/RegisterTile.cpp Product/Workspace.cpp

@@ -16,6 +16,9 @@ public:
   mlir::Value operator[](mlir::Value value) const { return values_.lookup(value); }
   void define(mlir::Value value, mlir::Value emitted) { values_[value] = emitted; }
 
+  /// Whether `op` can be computed, and has not been.
+  bool isReady(mlir::Operation *op) const;
+
   /// Computes all that does not vary by column and waits for no further reduction.
   void computeRow(const Place &row);
   /// The same for a pack of rows, in a nest whose runs follow them.
@@ -32,7 +35,6 @@ public:
 
 private:
   void import(mlir::Value outside);
-  bool isReady(mlir::Operation *op) const;
   mlir::Value emitScalar(mlir::Operation *op, const Place &place) const;
   mlir::Value emitVector(mlir::Operation *op, const Pack &pack) const;
   mlir::Value emitArithmetic(mlir::Operation *op, std::optional<int64_t> lanes) const;

@@ -95,6 +95,11 @@ struct ExpandMathPass : PassWrapper<ExpandMathPass, OperationPass<>> {
 
 } // namespace
 
+std::pair<Value, Value> expandExpInParts(ImplicitLocOpBuilder &builder, Value x) {
+  auto [y, n] = formulas::expInParts({builder, x});
+  return {y.value(), n.value()};
+}
+
 std::unique_ptr<Pass> createExpandMathPass() { return std::make_unique<ExpandMathPass>(); }
 
 } // namespace nf

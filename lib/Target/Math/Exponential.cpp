@@ -26,6 +26,13 @@ public:
   Real high() const { return mulAdd(n_.value, -ln2()[0], x_); }
   Real plusLow(Real addend) const { return mulAdd(n_.value, -ln2()[1], addend); }
 
+  Real n() const { return n_.value; }
+  /// e^(high + low)
+  Real unscaled() const {
+    Real r = plusLow(high()), one = r.constant(1);
+    return mulAdd(mulAdd(expTail(r), r, one), r, one);
+  }
+
   /// y * 2^n. Each of two factors is a normal number, so the product overflows, or rounds to a
   /// subnormal number, by itself.
   Real scale(Real y) const {
@@ -102,9 +109,12 @@ Mask isInteger(Real x) {
 
 Real exp(Real x) {
   ExpReduction reduction(x);
-  Real r = reduction.plusLow(reduction.high());
-  Real one = x.constant(1);
-  return reduction.scale(mulAdd(mulAdd(expTail(r), r, one), r, one));
+  return reduction.scale(reduction.unscaled());
+}
+
+std::pair<Real, Real> expInParts(Real x) {
+  ExpReduction reduction(x);
+  return {reduction.unscaled(), reduction.n()};
 }
 
 // Beside 1, e^x need not become subnormal, so one power of two scales it. That is 2^(n - 1), which

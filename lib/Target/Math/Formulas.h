@@ -9,6 +9,8 @@
 namespace nf::formulas {
 
 Real exp(Real x);
+/// y and a whole number n, such that y * 2^n rounds to that.
+std::pair<Real, Real> expInParts(Real x);
 Real onePlusExp(Real x);
 Real log(Real x);
 Real pow(Real x, Real y);

@@ -1,9 +1,12 @@
 #pragma once
 
 #include <memory>
+#include <utility>
 
 namespace mlir {
+class ImplicitLocOpBuilder;
 class Pass;
+class Value;
 } // namespace mlir
 
 namespace nf {
@@ -15,5 +18,10 @@ namespace nf {
 /// where the processor has one; for huge arguments of sin and cos also `scf.if` and
 /// `vector.reduction`. docs/numbers.md states the errors.
 std::unique_ptr<mlir::Pass> createExpandMathPass();
+
+/// For a processor that scales by a power of two in one instruction: the floats y and n for which
+/// y * 2^n, rounded once, has the bits that the pass gives for e^x.
+std::pair<mlir::Value, mlir::Value> expandExpInParts(mlir::ImplicitLocOpBuilder &builder,
+                                                     mlir::Value x);
 
 } // namespace nf

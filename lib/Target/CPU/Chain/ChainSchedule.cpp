@@ -114,6 +114,8 @@ ChainSchedule chooseChainSchedule(kernel::ChainOp op, const Processor &processor
     choosePanels(processor, overrides, width, schedule);
   }
 
+  schedule.cellsTogether = overrides.unroll.value_or(schedule.hasFewRows ? 4 : 2);
+
   Jobs &jobs = schedule.jobs;
   Size work = chain.batchCount() * (chain.groupCount() * chain.m + kCostOfReading) *
               (chain.n + kCostOfReading) *

@@ -39,6 +39,8 @@ struct ChainSchedule {
   int64_t panelRows = 0, blockColumns = 0;
   /// The most panels that are packed together, and share each packed block.
   int64_t regionPanels = 1;
+  /// The vectors of the middle in a turn of its loop: a power of two.
+  int64_t cellsTogether = 1;
   /// The middle's loads that are transposed before it runs.
   llvm::SmallVector<kernel::LoadOp> staged;
   bool prefetches = true;

@@ -4,6 +4,7 @@
 #include "../Halves.h"
 #include "../Scope.h"
 #include "../Transpose.h"
+#include "Shortcuts.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -22,8 +23,9 @@ struct Cell {
   /// Null if no lane needs to be left out.
   Value exists;
 };
-/// Visits every cell, and carries one vector from each to the next.
-using Visit = function_ref<Value(Cell &, Value)>;
+using Cells = MutableArrayRef<Cell>;
+/// A walk visits every cell, a few at a time, and carries one vector from each visit to the next.
+using Visit = function_ref<Value(Cells, Value)>;
 using Walk = function_ref<Value(Value initial, Visit)>;
 
 /// Passes over a NaN in `next`, which the weight will show.
@@ -47,9 +49,10 @@ public:
   void emit(Walk walk, Int row) {
     if (chain_.weight)
       return emitSoftmax(walk, row);
-    walk(b_.zero(vector_), [&](Cell &cell, Value nothing) {
-      compute(cell);
-      storeFeeds(cell);
+    walk(b_.zero(vector_), [&](Cells cells, Value nothing) {
+      compute(cells);
+      for (const Cell &cell : cells)
+        storeFeeds(cell);
       return nothing;
     });
   }
@@ -59,13 +62,16 @@ private:
     kernel::WeightOp weight = chain_.weight;
     int64_t weighed = scratch_.layout.sheetOfWeighed;
     Value none = identity(b_, ReduceKind::Max, vector_);
-    Value largest = walk(none, [&](Cell &cell, Value running) {
-      compute(cell);
-      Value value = b_.convert(b_.spread(cell.scope[weight.getValue()], lanes_), schedule_.word);
-      if (cell.exists)
-        value = b_.select(cell.exists, value, none);
-      b_.store(value, inSheet(weighed, cell));
-      return larger(b_, running, value);
+    Value largest = walk(none, [&](Cells cells, Value running) {
+      compute(cells);
+      for (const Cell &cell : cells) {
+        Value value = b_.convert(b_.spread(cell.scope[weight.getValue()], lanes_), schedule_.word);
+        if (cell.exists)
+          value = b_.select(cell.exists, value, none);
+        b_.store(value, inSheet(weighed, cell));
+        running = larger(b_, running, value);
+      }
+      return running;
     });
     largest = ofRows(ReduceKind::Max, largest);
     Value before = b_.load(largest.getType(), scratch_.statistic(Statistic::Largest, row));
@@ -75,15 +81,20 @@ private:
     b_.store(factor, scratch_.statistic(Statistic::Factor, row));
 
     Real shift = Real(b_, shiftFor(b_, largest)).spread(lanes_);
-    Value total = walk(b_.zero(vector_), [&](Cell &cell, Value running) -> Value {
-      Real value(b_, b_.load(vector_, inSheet(weighed, cell)));
-      Real result(b_, math::ExpOp::create(b_, Value(value - shift)));
-      cell.scope.define(weight, result.to(weight.getType()));
-      compute(cell);
-      if (feedsWeightAlone())
-        cell.exists = {};
-      storeFeeds(cell);
-      return Real(b_, running) + result;
+    Value total = walk(b_.zero(vector_), [&](Cells cells, Value running) {
+      Values weights = exponentials(cells, [&](const Cell &cell) -> Value {
+        return Real(b_, b_.load(vector_, inSheet(weighed, cell))) - shift;
+      });
+      for (auto [cell, result] : llvm::zip(cells, weights)) {
+        cell.scope.define(weight, b_.convert(result, weight.getType()));
+        if (feedsWeightAlone())
+          cell.exists = {};
+        running = Real(b_, running) + Real(b_, result);
+      }
+      compute(cells);
+      for (const Cell &cell : cells)
+        storeFeeds(cell);
+      return running;
     });
     Value totals = scratch_.statistic(Statistic::Total, row);
     b_.store(Real(b_, b_.load(largest.getType(), totals))
@@ -113,10 +124,45 @@ private:
     return b_.advance(scratch_.sheet(sheet).first, schedule_.word, cell.offset);
   }
 
-  void compute(Cell &cell) {
-    for (auto op : schedule_.middle.nest().getOps<kernel::SumOp>())
-      cell.scope.define(op, b_.load(vector_, inSheet(static_cast<int64_t>(op.getIndex()), cell)));
-    cell.scope.computePack(cell.pack);
+  /// As one wide vector, so that the processor sees the long chains of instructions side by side.
+  Values exponentials(Cells cells, function_ref<Value(const Cell &)> exponentOf) {
+    Value all = exponential(b_, concatenate(b_, llvm::map_to_vector(cells, exponentOf)));
+    Values results;
+    for (int64_t index = 0; index < std::ssize(cells); ++index)
+      results.push_back(b_.slice(all, index * lanes_, lanes_));
+    return results;
+  }
+
+  /// As far as the values are known. LLVM drops what goes unused.
+  void compute(Cells cells) {
+    for (Operation &op : *schedule_.middle.nest().getBody()) {
+      if (auto sum = dyn_cast<kernel::SumOp>(op))
+        for (Cell &cell : cells)
+          cell.scope.define(sum,
+                            b_.load(vector_, inSheet(static_cast<int64_t>(sum.getIndex()), cell)));
+      if (!cells[0].scope.isReady(&op))
+        continue;
+      if (isa<math::ExpOp>(op)) {
+        Values results =
+            exponentials(cells, [&](const Cell &cell) { return cell.scope[op.getOperand(0)]; });
+        for (auto [cell, result] : llvm::zip(cells, results))
+          cell.scope.define(op.getResult(0), result);
+      } else {
+        for (Cell &cell : cells)
+          cell.scope.compute(&op, cell.pack);
+      }
+    }
+  }
+
+  /// As it is stored in a sheet.
+  Value feedOf(const Cell &cell, Value feed) {
+    auto narrowed = feed.getDefiningOp<arith::TruncFOp>();
+    if (schedule_.multiplier == Multiplier::Pairs && narrowed && narrowed.getIn().getType().isF32())
+      return narrowForPairs(b_, b_.spread(cell.scope[narrowed.getIn()], lanes_));
+    Value value = b_.spread(cell.scope[feed], lanes_);
+    return schedule_.multiplier == Multiplier::Pairs
+               ? value
+               : convertFloat(b_, value, chain_.feedType(), schedule_.word);
   }
 
   void storeFeeds(const Cell &cell) {
@@ -124,9 +170,7 @@ private:
     for (auto [index, output] : llvm::enumerate(chain_.outputs)) {
       if (llvm::is_contained(sheets.take_front(index), sheets[index]))
         continue;
-      Value value = b_.spread(cell.scope[output.feed->getOperand(0)], lanes_);
-      if (schedule_.multiplier == Multiplier::FMA)
-        value = convertFloat(b_, value, chain_.feedType(), schedule_.word);
+      Value value = feedOf(cell, output.feed->getOperand(0));
       if (cell.exists)
         value = b_.select(cell.exists, value, b_.zero(value.getType()));
       Type element = cast<VectorType>(value.getType()).getElementType();
@@ -167,16 +211,22 @@ Int columnsOfFirstRow(const Scratch &scratch, const Meeting &meeting) {
       .max(scratch.b.size(0) - meeting.rows);
 }
 
-/// Cuts `count` into whole vectors and perhaps a shorter one.
-Value forEachPack(KernelBuilder &b, Int count, int lanes, Value initial,
-                  function_ref<Value(Int first, Int count, Value running)> body) {
-  Int split = count & -lanes;
-  Values whole = b.loop({b.size(0), split}, b.size(lanes), initial, [&](Int first, Values running) {
-    return Values{body(first, b.size(lanes), running[0])};
-  });
-  return b.branch(
-      split < count, [&] { return Values{body(split, count - split, whole[0])}; },
-      [&] { return whole; })[0];
+/// Visits the cells of `columns`, which are `length` apart, `together` at a time while that fits.
+Value visitCells(KernelBuilder &b, Int columns, int64_t length, int64_t together,
+                 function_ref<Cell(Int column)> cellAt, Value running, Visit visit) {
+  Int first = b.size(0);
+  for (int64_t count :
+       llvm::SmallSetVector<int64_t, 2>(llvm::from_range, ArrayRef<int64_t>{together, 1})) {
+    Int end = columns & -(count * length);
+    running = b.loop({first, end}, b.size(count * length), running, [&](Int column, Values before) {
+      std::vector<Cell> cells;
+      for (int64_t index = 0; index < count; ++index)
+        cells.push_back(cellAt(column + index * length));
+      return Values{visit(cells, before[0])};
+    })[0];
+    first = end;
+  }
+  return running;
 }
 
 /// Copies what `load` reads to the stack, with a row for each column.
@@ -195,12 +245,14 @@ Matrix stage(const Scratch &scratch, kernel::LoadOp load, const Meeting &meeting
       row = row + (first + member).min(meeting.rows - 1);
       Value start = pointerTo(b, load, load.getBuffer(), place);
       const Size &stride = load.getStrides().back();
-      forEachPack(b, meeting.columns, lanes, start, [&](Int column, Int count, Value same) {
+      auto copy = [&](Int column, Int count) {
         Pack pack{{}, column, lanes, count};
         Value from = b.advance(start, element, column * b.size(stride));
         b.store(Access(b, from, element, stride, pack).load(), rows.at(member, column));
-        return same;
-      });
+      };
+      Int split = meeting.columns & -lanes;
+      b.forEach(split, lanes, [&](Int column) { copy(column, b.size(lanes)); });
+      b.when(split < meeting.columns, [&] { copy(split, meeting.columns - split); });
     });
     b.forEach(meeting.columns, lanes, [&](Int column) {
       Values square;
@@ -246,19 +298,19 @@ void runMiddleOfPanel(const Scratch &scratch, const Meeting &meeting) {
     ends = b.select(members < inLanes(scratch, meeting.rows, lanes),
                     members + inLanes(scratch, columnsOfFirstRow(scratch, meeting), lanes),
                     members.like(0));
+  auto cellAt = [&](Int column) {
+    Cell cell{ofRows, first, column * lanes};
+    cell.pack.place.back() = meeting.first.back() + column;
+    cell.scope.computeRun(cell.pack.place);
+    for (auto [load, copy] : llvm::zip(schedule.staged, staged))
+      cell.scope.define(load->getResult(0),
+                        b.load(VectorType::get(lanes, copy.word), copy.at(column, b.size(0))));
+    if (ends)
+      cell.exists = inLanes(scratch, column, lanes) < *ends;
+    return cell;
+  };
   auto walk = [&](Value initial, Visit visit) {
-    return b.loop(
-        {b.size(0), meeting.columns}, b.size(1), initial, [&](Int column, Values running) {
-          Cell cell{ofRows, first, column * lanes};
-          cell.pack.place.back() = meeting.first.back() + column;
-          cell.scope.computeRun(cell.pack.place);
-          for (auto [load, copy] : llvm::zip(schedule.staged, staged))
-            cell.scope.define(load->getResult(0), b.load(VectorType::get(lanes, copy.word),
-                                                         copy.at(column, b.size(0))));
-          if (ends)
-            cell.exists = inLanes(scratch, column, lanes) < *ends;
-          return Values{visit(cell, running[0])};
-        })[0];
+    return visitCells(b, meeting.columns, 1, schedule.cellsTogether, cellAt, initial, visit);
   };
   MiddleEmitter(scratch, lanes).emit(walk, meeting.row);
 }
@@ -270,17 +322,24 @@ void runMiddleOfRow(const Scratch &scratch, const Meeting &meeting) {
   Scope ofRow(b, schedule.middle);
   ofRow.computeRun(meeting.first);
   Int end = columnsOfFirstRow(scratch, meeting);
+  auto cellOf = [&](Int column, Int count) {
+    Cell cell{
+        ofRow, {meeting.first, column, lanes, count}, meeting.row * schedule.blockColumns + column};
+    cell.pack.place.back() = meeting.first.back() + column;
+    if (schedule.diagonal || !cell.pack.isFull())
+      cell.exists = laneNumbers(scratch, lanes) < inLanes(scratch, end - column, lanes);
+    return cell;
+  };
   auto walk = [&](Value initial, Visit visit) {
-    return forEachPack(
-        b, meeting.columns, lanes, initial, [&](Int column, Int count, Value running) {
-          Cell cell{ofRow,
-                    {meeting.first, column, lanes, count},
-                    meeting.row * schedule.blockColumns + column};
-          cell.pack.place.back() = meeting.first.back() + column;
-          if (schedule.diagonal || !cell.pack.isFull())
-            cell.exists = laneNumbers(scratch, lanes) < inLanes(scratch, end - column, lanes);
-          return visit(cell, running);
-        });
+    auto whole = [&](Int column) { return cellOf(column, b.size(lanes)); };
+    Value running =
+        visitCells(b, meeting.columns, lanes, schedule.cellsTogether, whole, initial, visit);
+    Int split = meeting.columns & -lanes;
+    auto visitLast = [&] {
+      Cell last = cellOf(split, meeting.columns - split);
+      return Values{visit(last, running)};
+    };
+    return b.branch(split < meeting.columns, visitLast, [&] { return Values{running}; })[0];
   };
   MiddleEmitter(scratch, lanes).emit(walk, meeting.row);
 }

@@ -58,19 +58,21 @@ private:
   };
 
   Panel panelAt(const Region &region, Int part) {
+    return panelOf(batch_, part, part - region.parts.begin);
+  }
+  Panel panelOf(Place first, Int part, Int indexInRegion) {
     Int panels = b_.size(max(schedule_.panelCount(), 1)), index = part % panels;
     // Short and long panels alternate, so that tasks that share a job have equal work.
     if (schedule_.diagonal)
       index = b_.select(share_.isWhole, index,
                         b_.select((index & 1).isZero(), index >> 1, panels - 1 - (index >> 1)));
-    Place first = batch_;
     llvm::append_range(first, unflatten(b_, part / panels, chain_.group));
     Int row = index * schedule_.panelRows;
     Int rows = (b_.size(chain_.m) - row).min(b_.size(schedule_.panelRows));
     Int columns = b_.size(chain_.n);
     if (schedule_.diagonal)
       columns = columns.min(row + rows + b_.size(*schedule_.diagonal));
-    return {with(first, row), part - region.parts.begin, rows, columns};
+    return {with(first, row), indexInRegion, rows, columns};
   }
 
   Int rowOf(const Panel &panel) { return panel.index * schedule_.panelRows; }
@@ -93,6 +95,16 @@ private:
     return llvm::make_filter_range(scratch_.layout.packed, [columns](ScratchLayout::Packed entry) {
       return entry.matrix.getAlongColumns() == columns;
     });
+  }
+
+  /// Each once, in however many forms it is packed.
+  SmallVector<kernel::MatrixOp> matricesAlong(bool columns) {
+    SmallVector<kernel::MatrixOp> matrices;
+    for (const ScratchLayout::Packed &entry : packedAlong(columns))
+      if (llvm::none_of(matrices,
+                        [&](kernel::MatrixOp known) { return isSameMatrix(known, entry.matrix); }))
+        matrices.push_back(entry.matrix);
+    return matrices;
   }
 
   void emitRegion(const Region &region) {
@@ -165,16 +177,44 @@ private:
       });
     });
     Int next = region.parts.begin + panel.index + 1;
-    b_.when(b_.both(block.first.isZero(), next < region.parts.end), [&] {
-      Panel following = panelAt(region, next);
-      for (const ScratchLayout::Packed &entry : packedAlong(false))
-        vectorsOf(entry.matrix, following).announce(*lookahead_);
+    Int following = region.parts.end - next;
+    b_.when(b_.both(block.first.isZero(), zero_ < following),
+            [&] { announcePanel(panelAt(region, next)); });
+    b_.when(following < 2, [&] { announceBlock(region, block, seen, following); });
+  }
+
+  void announcePanel(const Panel &panel) {
+    for (kernel::MatrixOp matrix : matricesAlong(false))
+      vectorsOf(matrix, panel).announce(*lookahead_);
+  }
+
+  /// The last two panels that meet a block each fetch half of its results and of the next block,
+  /// which may be another region's or another job's.
+  void announceBlock(const Region &region, const Block &block, Int seen, Int following) {
+    auto halfOf = [&](Int first, Int end) -> Range {
+      Int length = lengthOfBlock(first, end);
+      Int middle = first + b_.select(one_ < region.parts.length(), length >> 1, zero_);
+      return {b_.select(following.isZero(), middle, first),
+              b_.select(following.isZero(), first + length, middle)};
+    };
+    Int all = b_.size(chain_.n), next = block.first + schedule_.blockColumns;
+    b_.when(b_.both(share_.isWhole, region.isLast), [&] {
+      Range half = halfOf(block.first, all);
+      forEachOutput(true, [&](size_t output) {
+        lookahead_->add(schedule_.epilogues[output], with(batch_, half.begin), batch_.size(),
+                        half.length(), b_.size(widthOf(chain_.outputs[output].matrix)));
+      });
     });
-    b_.when((region.parts.end - next).isZero(), [&] {
-      Int first = block.first + schedule_.blockColumns;
-      b_.when(first < seen, [&] {
-        for (const ScratchLayout::Packed &entry : packedAlong(true))
-          vectorsOf(entry.matrix, batch_, first, lengthOfBlock(first, seen)).announce(*lookahead_);
+
+    Value goesOn = next < seen;
+    Int job = share_.job + b_.select(goesOn, zero_, b_.select(region.isLast, one_, zero_));
+    b_.when(job < b_.size(schedule_.jobs.count), [&] {
+      Place batch = unflatten(b_, job, chain_.batch);
+      Range half = halfOf(b_.select(goesOn, next, zero_), all);
+      for (kernel::MatrixOp matrix : matricesAlong(true))
+        vectorsOf(matrix, batch, half.begin, half.length()).announce(*lookahead_);
+      b_.when(b_.both(seen < next + 1, following.isZero()), [&] {
+        announcePanel(panelOf(batch, b_.select(region.isLast, zero_, region.parts.end), zero_));
       });
     });
   }
