@@ -153,6 +153,8 @@ public:
     Scratch<nb::object> results(outputs.size());
     tensors_.run(*plan_, call, outputs, results, tape);
     markChanged(objects_, plan_->updatedArguments());
+    if (results.empty())
+      return nb::none();
     return plan_->variant().returnsTuple ? tupleOf<nb::object>(results) : std::move(results[0]);
   }
 

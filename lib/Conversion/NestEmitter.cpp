@@ -51,10 +51,22 @@ public:
         store(result);
       }
     }
+    if (region_.getColumns().empty())
+      updateLast();
     setLoops(nest_, region_.getSpace(), order_);
   }
 
 private:
+  /// The old value of a state may serve other results of a map too.
+  void updateLast() {
+    Block &body = *nest_.getBody();
+    for (kernel::StoreOp store : llvm::to_vector(body.getOps<kernel::StoreOp>()))
+      if (llvm::any_of(body.getOps<kernel::LoadOp>(), [&](kernel::LoadOp load) {
+            return load.getBuffer() == store.getBuffer() && store->isBeforeInBlock(load);
+          }))
+        store->moveBefore(&body, body.end());
+  }
+
   void chooseOrder() {
     Block &body = *nest_.getBody();
     Loops rows =

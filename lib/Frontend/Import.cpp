@@ -123,7 +123,10 @@ Status returnResults(Emitter &emitter, mlir::func::FuncOp forward, llvm::ArrayRe
     return emitter.error(position, "this tuple is empty", "return at least one tensor");
   llvm::SmallVector<mlir::Value> results;
   std::vector<Port> ports;
-  for (auto [index, name] : llvm::enumerate(resultNames(returned))) {
+  const bool onlyUpdates = returned.result.value.is<None>() &&
+                           llvm::any_of(emitter.states, [](auto &state) { return state->written; });
+  const auto names = onlyUpdates ? std::vector<std::string>() : resultNames(returned);
+  for (auto [index, name] : llvm::enumerate(names)) {
     const Argument result{tuple ? tuple->values[index] : returned.result.value, position};
     if (!result.value.is<Tensor>() && !result.value.integer() && !result.value.number())
       return emitter.expected(result, "a tensor for the result " + quoted(name),

@@ -29,6 +29,11 @@ def f(x: Tensor[N, D], s: State[D], t: State[2, D]):
         "blend(s, x[1]); blend(t, x[:2]); blend(s, t[0]); return x + s",
         "s[...] = s[::-1]; t[...] = t[::-1] + s; return x",
         "s[1:] = s[:-1]; return x",
+        "old = s * 1; s[...] = x[0]; return old * 2, old + x[1]",
+        "old = t * 1; t[...] = 3; s += old[0]; return old",
+        "old = s * 1; s[...] = x[0]; return old[::-1] + s",
+        "old = t * 1; t *= 2; return old.T * 1, old + t",
+        "old = t * 1; t[...] = x[:2]; return reshape(old, (-1,)) * 2, old + 1",
     ],
 )
 def test_an_update(body, device):
@@ -42,6 +47,20 @@ def test_an_update(body, device):
         got, expected = as_tuple(f(*ours)), as_tuple(scope["f"](*theirs))
         for result, exact in zip([*got, *ours], [*expected, *theirs], strict=True):
             np.testing.assert_allclose(result, exact, 1e-5, 1e-5)
+
+
+@DEVICES
+@pytest.mark.parametrize("shape", [(1,), (5000,), (70, 130)])
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_states_that_feed_each_other_share_one_kernel(shape, order, device):
+    text = "def f(a: State[...], b: State[...]):\n old = a * 1\n a[...] = b\n b[...] = 2 * old"
+    f = nf.parse(text, device).f
+    before = np.random.default_rng(0).standard_normal((2, *shape), np.float32)
+    a, b = before[0].copy(), before[1].copy(order)
+    assert f(a, b) is None
+    np.testing.assert_array_equal([a, b], [before[1], 2 * before[0]])
+    plan = f.explain(a, b)
+    assert plan.forward_kernels == 1 and plan.workspace_bytes == 0
 
 
 @DEVICES

@@ -78,13 +78,11 @@ func.func @a_state_that_serves_only_itself(%s: !w {nf.state}, %d: !w) -> (!w {nf
   return %new : !w
 }
 
-// The update reads nothing, but must still wait.
+// The map that overwrites the state keeps a copy for its other reader.
 // CHECK-LABEL: @a_state_that_others_read
-// CHECK: %[[OLD:.*]] = nf.fused launch 0 over [D] columns []{{ *}}(%arg0)
-// CHECK: nf.fused launch 1 over [N, D] {{.*}}%[[OLD]]
-// CHECK: nf.fused launch 1 over [D] {{.*}}%[[OLD]]
+// CHECK: %[[OLD:.*]]:2 = nf.fused launch 0 over [D] columns []{{ *}}(%arg0, %arg1)
+// CHECK: nf.fused launch 1 over [N, D] {{.*}}%[[OLD]]#0
 // expected-remark @below {{they loop over different sizes}}
-// expected-remark @below {{one overwrites memory that the other reads}}
 func.func @a_state_that_others_read(%s: !w {nf.state}, %d: !w, %x: !x) -> (!x, !w {nf.role = "update", nf.into = 0}) {
   %y = nf.mul %x, %s : !x, !w
   return %y, %d : !x, !w

@@ -112,7 +112,7 @@ private:
   void joinProducers(Member &member) {
     SetVector<Member *> found;
     for (const Read &read : member.reads)
-      if (read.producer && !read.isOnlyOrder)
+      if (read.producer && (!read.isOnlyOrder || read.mayShareMap()))
         found.insert(read.producer);
     // The largest saves most. Among equals, the latest has nothing between it and the reader.
     SmallVector<Member *> producers = llvm::to_vector(found);

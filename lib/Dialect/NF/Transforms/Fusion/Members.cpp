@@ -86,8 +86,16 @@ Members::Members(func::FuncOp function) {
 
   for (auto [position, copy] : oldStates) {
     Operation *update = resultsOf(function)[position].getDefiningOp();
-    byValue_[isViewOfMemory(update) ? update->getOperand(0) : update->getResult(0)]
-        ->reads.push_back({.source = copy, .producer = byValue_[copy], .isOnlyOrder = true});
+    Member &writer =
+        *byValue_[isViewOfMemory(update) ? update->getOperand(0) : update->getResult(0)];
+    Read order{.source = copy, .producer = byValue_[copy], .isOnlyOrder = true};
+    order.producer->mustBeStored = false;
+    if (!isViewOfMemory(update) && shapeOf(writer.value()) == shapeOf(copy)) {
+      order.axes.assign(shapeOf(copy).size(), kNoLoop);
+      for (int64_t axis : writer.order)
+        order.axes[axis] = axis;
+    }
+    writer.reads.push_back(std::move(order));
   }
   orderOverwrites(function);
 }

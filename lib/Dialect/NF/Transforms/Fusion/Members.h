@@ -25,6 +25,9 @@ struct Read {
   bool isPicked = false;
   /// Which of the reader's operands it is for.
   unsigned operand = 0;
+
+  /// Whether this orders the update of a state after its copy, element by element.
+  bool mayShareMap() const { return isOnlyOrder && !axes.empty(); }
 };
 
 /// A reduction, a product, a chain, a value that must be stored, or one that is hoisted or costly

@@ -160,10 +160,18 @@ private:
     return splitsLanes ? StringRef(kOtherAxes) : StringRef();
   }
 
+  /// A map loads all that an element needs before it stores any of it, so the copy of a state can
+  /// stay in registers.
+  bool isUpdateInPlace(const Member &writer, const Read &read) const {
+    return read.mayShareMap() && nest_.isMap() && covered(writer) == all_ &&
+           llvm::none_of(members_, std::mem_fn(&Member::reduction)) &&
+           nest_.placement.isInStep(writer, read);
+  }
+
   StringRef checkReads() {
     for (Member *reader : members_) {
       for (const Read &read : reader->reads) {
-        if (!llvm::is_contained(members_, read.producer))
+        if (!llvm::is_contained(members_, read.producer) || isUpdateInPlace(*reader, read))
           continue;
         if (StringRef reason = whyNotAtHand(nest_.placement, *reader, read); !reason.empty())
           return reason;
