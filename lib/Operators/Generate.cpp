@@ -45,16 +45,9 @@ std::vector<Form> forms() {
   return {flat, first, last};
 }
 
-Status generate(const std::string &source, const std::string &name, const std::string &output) {
-  TargetOptions target{Target::CPU, name};
-  for (Target card : {Target::SM80, Target::SM90A})
-    if (name == nameOf(card))
-      target = {card};
+Status addOperators(const Module &module, const TargetOptions &target, Bundle &bundle) {
   // A processor with no AVX2 gets right results, but no tuning.
-  const bool isTuned = name != "x86-64";
-
-  NF_ASSIGN(module, Module::load(source));
-  Bundle bundle;
+  const bool isTuned = target.cpu != "x86-64";
   for (const Types &types : kTypes)
     for (const Form &form : forms()) {
       BuildOptions options{target};
@@ -67,6 +60,34 @@ Status generate(const std::string &source, const std::string &name, const std::s
           {form.sizes + types.x + form.layout, "?x?x" + types.gamma, "?x?x" + types.beta},
           options));
     }
+  return {};
+}
+
+Status addReadyMade(const Module &module, const TargetOptions &target, Bundle &bundle) {
+  const BuildOptions options{.target = target, .backward = true, .accumulate = true};
+  // In a model's first layer, the gradient of x would be a whole product for nothing.
+  BuildOptions weightsOnly = options;
+  weightsOnly.gradients = {"w", "bias"};
+  for (const std::string type : {"f32", "f16", "bf16"}) {
+    const std::string vector = "?x" + type, matrix = "?x" + vector, images = "?x?x" + matrix;
+    NF_TRY(module.addToBundle(bundle, "rmsNorm", {matrix, vector}, options));
+    NF_TRY(module.addToBundle(bundle, "layerNorm", {matrix, vector, vector}, options));
+    for (const BuildOptions &wanted : {weightsOnly, options})
+      NF_TRY(module.addToBundle(bundle, "matMulBiasRelu", {matrix, matrix, vector}, wanted));
+    for (const std::string &x : {images, images + ":0,3,1,2"})
+      NF_TRY(module.addToBundle(bundle, "groupNormSilu", {x, matrix, matrix}, options));
+  }
+  return {};
+}
+
+Status generate(const std::string &source, const std::string &name, const std::string &output) {
+  TargetOptions target{Target::CPU, name};
+  for (Target card : {Target::SM80, Target::SM90A})
+    if (name == nameOf(card))
+      target = {card};
+  NF_ASSIGN(module, Module::load(source));
+  Bundle bundle;
+  NF_TRY((source == "ready_made.fuse" ? addReadyMade : addOperators)(module, target, bundle));
   return bundle.save(output);
 }
 

@@ -1,6 +1,7 @@
 // Checks the tensors of GroupNorm+SiLU, and views them as operators.fuse has them.
 #include "normfuse/Operators/GroupNormSiLU.h"
 
+#include "ChannelsLast.h"
 #include "Shipped.h"
 
 #include "normfuse/Runtime/C/Handles.h"
@@ -21,16 +22,6 @@ TensorView withShape(TensorView view, std::initializer_list<int64_t> sizes,
                      std::initializer_list<int64_t> strides = {}) {
   view.setShape(sizes, strides);
   return view;
-}
-
-/// `x` with its channels fastest.
-TensorView channelsLast(TensorView x) {
-  int64_t stride = x.sizes[1];
-  x.strides[1] = 1;
-  for (int axis = x.rank - 1; axis >= 2; stride *= x.sizes[axis--])
-    x.strides[axis] = stride;
-  x.strides[0] = stride;
-  return x;
 }
 
 /// Passes a tensor that was left out.
