@@ -31,7 +31,7 @@ if(NOT NORMFUSE_RUNTIME_ONLY)
   nf_add_subdirectories(
     lib/IO lib/Dialect/NF lib/Dialect/Kernel lib/Frontend lib/Reference lib/Autodiff lib/Conversion
     lib/Target/Math lib/Target/Common lib/Target/CPU lib/Target/PTX lib/Compiler lib/Operators
-    tools/normfuse-opt tools/normfuse examples benchmarks)
+    lib/Layers tools/normfuse-opt tools/normfuse examples benchmarks)
   if(NORMFUSE_PYTHON)
     nf_add_subdirectories(python-bindings)
   endif()

@@ -15,7 +15,7 @@ set_target_properties(NFPython PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIREC
 target_link_options(NFPython PRIVATE LINKER:--exclude-libs,ALL)
 
 file(GLOB sources CONFIGURE_DEPENDS normfuse/*.py normfuse/*.pyi normfuse/py.typed
-  ${PROJECT_SOURCE_DIR}/lib/Frontend/library.fuse)
+  ${PROJECT_SOURCE_DIR}/lib/Frontend/library.fuse ${PROJECT_SOURCE_DIR}/lib/Layers/optimizers.fuse)
 file(MAKE_DIRECTORY ${package})
 foreach(source IN LISTS sources)
   get_filename_component(name ${source} NAME)

@@ -5,15 +5,20 @@ from ._core import VERSION as __version__
 from ._core import Constant, Error, Explanation
 from ._decorator import kernel
 from ._module import Kernel, Module, load, parse
+from ._optimizers import SGD, Adam, AdamW, Optimizer
 from ._process import Stats, set_num_threads, stats
 from ._vjp import Pullback, vjp
 
 __all__ = [
+    "SGD",
+    "Adam",
+    "AdamW",
     "Constant",
     "Error",
     "Explanation",
     "Kernel",
     "Module",
+    "Optimizer",
     "Pullback",
     "Stats",
     "__version__",

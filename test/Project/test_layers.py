@@ -38,6 +38,7 @@ LAYERS = {
         *("Target/CPU", "Target/PTX", "Runtime"),
     ],
     "normfuse.h": ["Compiler"],
+    "Layers": ["Compiler", "IO"],
     "Operators": ["Runtime"],
     "Operators/Generate": ["normfuse.h"],
 }

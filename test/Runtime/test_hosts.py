@@ -34,6 +34,11 @@ def test_the_group_norm_example(device):
     assert printed == "out = -0.2689 0.7311 ...\nmean = 2 20\n"
 
 
+@pytest.mark.parametrize("device", ["cpu", "sim"])
+def test_the_tape_example(device):
+    assert output_of(BUILD / "examples/example-tape", device) == "loss 0.0000\n"
+
+
 @pytest.mark.parametrize("host", ["example-bundle", "example-group-norm"])
 def test_a_host_of_compiled_programs_links_no_llvm(host):
     libraries = output_of("ldd", BUILD / "examples" / host)

@@ -23,6 +23,7 @@ public:
   /// With the gradient in the caller's memory: `{"w", buffer}` is overwritten by each submit, and
   /// `into("w", total)` is added to. The name is for messages.
   Variable parameter(const TensorView &tensor, const Gradient &gradient);
+  bool isParameter(const TensorView &tensor) const;
 
   template <typename... Arguments>
   Variable call(const Result<Kernel> &kernel, const Arguments &...arguments) {

@@ -58,6 +58,11 @@ struct TensorView {
   std::string str() const;
 };
 
+/// Whether its elements fill one run of memory from `data`, in any order of axes.
+bool isDense(const TensorView &view);
+/// The layout of its gradient, with no address.
+TensorView denseLike(const TensorView &view);
+
 struct Argument {
   enum class Kind : uint8_t { None, Tensor, Float, Int, Bool, RuntimeInt };
   Kind kind = Kind::None;

@@ -86,9 +86,5 @@ struct Entry {
 inline size_t bytesOf(const TensorView &view) {
   return view.extent().value_or(TensorView::Extent()).bytes();
 }
-/// Whether its elements fill one run of memory from `data`, in any order of axes.
-bool isDense(const TensorView &view);
-/// The layout of its gradient, with no address.
-TensorView denseLike(const TensorView &view);
 
 } // namespace nf::tape

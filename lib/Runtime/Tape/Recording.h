@@ -29,6 +29,7 @@ public:
   void append(Entry entry);
   Status appendZero(const Item &tensor);
 
+  size_t findParameter(const TensorView &view) const;
   bool isPooled(const Origin &origin) const {
     return origin.block != kNone && blocks[origin.block].kind == Block::Kind::Pooled;
   }
@@ -56,7 +57,6 @@ private:
   };
 
   Variable variableOf(const Item &item, std::string name);
-  size_t findParameter(const TensorView &view) const;
   Status checkWritable(const Item &tensor, const std::string &role) const;
   Status checkReach(const TensorView &view, const std::string &role) const;
   Status readArguments(const Kernel &kernel, List<Input> inputs, Entry &entry);

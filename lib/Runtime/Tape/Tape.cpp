@@ -123,6 +123,10 @@ void Tape::backward(const Variable &loss) {
   });
 }
 
+bool Tape::isParameter(const TensorView &tensor) const {
+  return tensor.extent() && state_->recording().findParameter(tensor) != tape::kNone;
+}
+
 Variable Tape::gradient(const Input &parameter) const {
   return state_->recording().gradient(parameter);
 }
@@ -143,7 +147,7 @@ Result<Profile> Tape::explain() {
 }
 
 Status Tape::write(const TensorView &tensor, const TensorView &host, Stream stream) const {
-  if (!tape::isDense(tensor) || !host.extent() || !host.isLaidOutAs(tensor))
+  if (!isDense(tensor) || !host.extent() || !host.isLaidOutAs(tensor))
     return invalidArgument("write needs two dense tensors of the same type, sizes and strides");
   if (tape::bytesOf(tensor) == 0)
     return {};

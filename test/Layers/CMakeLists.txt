@@ -1,0 +1,1 @@
+nf_add_unittest(LayersTests SOURCES OptimizerTest.cpp DEPS NFEvaluate NFLayers)
