@@ -276,6 +276,30 @@ ParameterSet Record::keptTensors() const {
   return plan->variant().differentiable != 0 ? kept : 0;
 }
 
+static Memory tapeOf(const Record &record, Objects saved, Tensors &tensors) {
+  const size_t bytes = record.plan->tapeBytes();
+  if (bytes <= record.smallTape.bytes())
+    return {record.smallTape.data(), record.smallTape.bytes()};
+  TensorView expected = wordsFor(bytes);
+  TensorView view = tensors.readSaved(saved.back(), "the tape", expected);
+  return {view.data, view.isLaidOutAs(expected) ? bytes : 0};
+}
+
+nb::object Record::pinned(Objects saved, const std::string &name) const {
+  const Plan::Pinned found = unwrap(plan->findPinned(name));
+  if (saved.empty() && plan->tapeBytes() > smallTape.bytes())
+    throw Error("the tape of " + function->name() + " is missing");
+  Tensors tensors;
+  tensors.library = library;
+  tensors.place = place;
+  Allocation copy = library->allocate(found.view, place);
+  check(plan->copyPinned(found, tapeOf(*this, saved, tensors), copy.data,
+                         place.card ? library->currentStream(*place.card) : nullptr));
+  if (!place.card || !library->followsStream())
+    check(plan->device().synchronize());
+  return std::move(copy.tensor);
+}
+
 void Record::backward(Objects saved, Objects cotangentObjects, Objects into,
                       std::span<nb::object> found) const {
   const std::vector<Parameter> &parameters = function->parameters();
@@ -313,12 +337,7 @@ void Record::backward(Objects saved, Objects cotangentObjects, Objects into,
   for (const Plan::Output &result : plan->outputs())
     if (nb::handle given = cotangentObjects[result.index]; !given.is_none())
       cotangents[result.index] = tensors.readCotangent(given, result.label);
-  Memory tape{smallTape.data(), smallTape.bytes()};
-  if (isTapeSaved) {
-    TensorView expected = wordsFor(plan->tapeBytes());
-    TensorView view = tensors.readSaved(saved.back(), "the tape", expected);
-    tape = {view.data, view.isLaidOutAs(expected) ? plan->tapeBytes() : 0};
-  }
+  Memory tape = tapeOf(*this, saved, tensors);
 
   Device device = plan->device().kind() == Device::Kind::CPU ? library->cpu() : plan->device();
   tensors.run(*prepare(*function, call, device), call, outputs, found, tape);

@@ -22,6 +22,8 @@ struct Record {
   ParameterSet keptTensors() const;
   /// Fills in `found` by parameter. `into` is empty, or has a buffer or None for each parameter.
   void backward(Objects saved, Objects cotangents, Objects into, std::span<nb::object> found) const;
+  /// A copy of a value that was pinned.
+  nb::object pinned(Objects saved, const std::string &name) const;
 };
 
 struct Recorded {

@@ -132,6 +132,8 @@ void defineRecord(nb::module_ &core) {
              record.backward(itemsOf(saved), itemsOf(cotangents), itemsOf(into), found);
              return tupleOf<nb::object>(found);
            })
+      .def("pinned", [](const Record &record, const nb::tuple &saved,
+                        const std::string &name) { return record.pinned(itemsOf(saved), name); })
       .def_prop_ro("constant_results",
                    [](const Record &record) {
                      nb::list positions;

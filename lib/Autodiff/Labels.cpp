@@ -36,7 +36,8 @@ public:
       return variableOf(save).str();
     Value source = sourceOf(save);
     Operation *op = source.getDefiningOp();
-    if (StringRef name = op ? firstAfter(source, isSameElements, [](StringRef) { return true; }) : "";
+    if (StringRef name =
+            op ? firstAfter(source, isSameElements, [](StringRef) { return true; }) : "";
         !name.empty())
       return name.str();
     std::string label = op ? op->getName().stripDialect().str() : "argument";
@@ -81,7 +82,8 @@ private:
     auto isReached = [&](Value operand) { return reached.contains(operand); };
     for (Operation &op : func::FuncOp(function_).front().without_terminator()) {
       if (op.getNumResults() != 1 || !forward_.contains(op.getResult(0)) ||
-          !(op.getResult(0) == value || (follows(&op) && llvm::any_of(op.getOperands(), isReached))))
+          !(op.getResult(0) == value ||
+            (follows(&op) && llvm::any_of(op.getOperands(), isReached))))
         continue;
       if (StringRef name = variableOf(&op); !name.empty() && accepts(name))
         return name;
@@ -103,7 +105,8 @@ std::vector<std::string> labelsOfTape(func::FuncOp function) {
   for (TapeSaveOp save : function.getOps<TapeSaveOp>())
     plain.push_back(labeller.labelOf(save));
   for (auto [save, label] : llvm::zip_equal(function.getOps<TapeSaveOp>(), plain)) {
-    labels.push_back(llvm::count(plain, label) > 1 ? label + " for " + labeller.ownerOf(save) : label);
+    labels.push_back(llvm::count(plain, label) > 1 ? label + " for " + labeller.ownerOf(save)
+                                                   : label);
     if (save->hasAttr(kPinnedAttribute))
       labels.back() += kPinnedSuffix;
   }

@@ -15,7 +15,8 @@ namespace {
 std::vector<Port> tapePorts(func::FuncOp function) {
   DenseSet<Value> afterProducts = valuesAfterProducts(function);
   std::vector<Port> ports;
-  for (auto [save, label] : llvm::zip_equal(function.getOps<TapeSaveOp>(), labelsOfTape(function))) {
+  for (auto [save, label] :
+       llvm::zip_equal(function.getOps<TapeSaveOp>(), labelsOfTape(function))) {
     Port port{Port::Role::Tape, static_cast<int>(ports.size()), label};
     Shape padded(shapeOf(save.getInput()));
     if (isKeptInBits(save.getInput(), afterProducts) && !save->hasAttr(kPinnedAttribute)) {

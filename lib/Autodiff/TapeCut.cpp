@@ -95,9 +95,9 @@ public:
     Fates fates;
     for (auto &[value, node] : nodes_)
       if ((*isBackward)[node.out])
-        fates[value] = node.argument             ? Fate::Argument
+        fates[value] = node.argument            ? Fate::Argument
                        : (*isBackward)[node.in] ? Fate::Recomputed
-                                                 : Fate::Kept;
+                                                : Fate::Kept;
     return fates;
   }
 
@@ -113,14 +113,18 @@ private:
     if (node.argument)
       return node.elements < largest_ || node.elements <= 1
                  ? 0
-                 : node.elements * static_cast<double>(widthOf(typeOf(node.argument).getElementType()));
+                 : node.elements *
+                       static_cast<double>(widthOf(typeOf(node.argument).getElementType()));
     if (cut_.neverKept_.contains(value) && !llvm::is_contained(cut_.pinned_, value))
       return FlowNetwork::kUnlimited;
-    double bytes = isKeptInBits(value, cut_.afterProducts_) ? 0.125 : static_cast<double>(widthOf(keptType(value)));
+    double bytes = isKeptInBits(value, cut_.afterProducts_)
+                       ? 0.125
+                       : static_cast<double>(widthOf(keptType(value)));
     double cost = kKeepingFactor * std::max(node.elements, 1.0) * bytes;
     if (cut_.afterProducts_.contains(value))
       cost *= kEpilogueDiscount;
-    return cut_.tiles_.empty() ? cost : cost * (1 + kCostOfAxis * static_cast<double>(rankOf(value)));
+    return cut_.tiles_.empty() ? cost
+                               : cost * (1 + kCostOfAxis * static_cast<double>(rankOf(value)));
   }
 
   void addNode(Value value) {

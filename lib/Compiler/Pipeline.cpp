@@ -77,7 +77,10 @@ public:
                           createFactorGradientPass(), createSimplifyPass());
   }
 
-  Status planTape() { return runOnFunctions(createWriteInPlacePass(), createPlanTapePass(&schedule_.facts, request_.target.tape.budget)); }
+  Status planTape() {
+    return runOnFunctions(createWriteInPlacePass(),
+                          createPlanTapePass(&schedule_.facts, request_.target.tape.budget));
+  }
 
   /// Keeps only the direction that was asked for.
   Status split() {

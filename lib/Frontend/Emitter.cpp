@@ -51,7 +51,8 @@ Tensor Emitter::reshape(Position position, const Tensor &tensor, ArrayRef<Size> 
 Result<Tensor> Emitter::present(const Tensor &tensor, Position position) {
   if (tensor.isCache())
     return error(position, "a Cache is read only through a slice of its rows so far",
-                 "append first, and then write '" + tensor.link->state->name + "[:pos + T]' on that axis");
+                 "append first, and then write '" + tensor.link->state->name +
+                     "[:pos + T]' on that axis");
   if (!tensor.link || tensor.link->version == tensor.link->state->version)
     return tensor;
   const State &state = *tensor.link->state;
@@ -118,7 +119,8 @@ Result<Tensor> Emitter::integers(const Argument &argument) {
   if (const auto *tensor = argument.value.as<Tensor>(); tensor && tensor->isInt())
     return *tensor;
   if (std::optional<Size> integer = argument.value.integer())
-    return Tensor{make<IntegerOp>(argument.position, mlir::ValueRange(), ArrayRef(*integer), ArrayRef<int64_t>(1))};
+    return Tensor{make<IntegerOp>(argument.position, mlir::ValueRange(), ArrayRef(*integer),
+                                  ArrayRef<int64_t>(1))};
   return expected(argument, "an Int tensor", "annotate the parameter as Int[...]");
 }
 

@@ -82,6 +82,12 @@ Result<std::vector<NamedTensor>> Pullback::allocateGradients(List<Argument> cota
   return allocateOutputs(*function_, call, plan_->device());
 }
 
+Result<TensorView> Pullback::pinned(std::string_view name) const {
+  NF_ASSIGN(found, plan_->findPinned(name));
+  found.view.data = static_cast<char *>(tape_.data) + found.offset;
+  return found.view;
+}
+
 Kernel::Kernel(std::shared_ptr<Function> function, Device device, std::vector<ArgumentType> types)
     : function_(std::move(function)), device_(std::move(device)),
       types_(std::make_shared<const std::vector<ArgumentType>>(std::move(types))) {}

@@ -25,7 +25,8 @@ int64_t addressOf(const void *pointer) { return reinterpret_cast<intptr_t>(point
 int64_t append(size_t &bufferBytes, int64_t bytes) {
   if (bytes == 0)
     return 0;
-  size_t offset = (bufferBytes + kTapeEntryAlignment - 1) / kTapeEntryAlignment * kTapeEntryAlignment;
+  size_t offset =
+      (bufferBytes + kTapeEntryAlignment - 1) / kTapeEntryAlignment * kTapeEntryAlignment;
   bufferBytes = offset + bytes;
   return static_cast<int64_t>(offset);
 }
@@ -109,6 +110,9 @@ Status Plan::placeOperands(const Call &call, const SymbolValues &symbols) {
     slot.extent = *view.extent();
     if (operand.role == Operand::Role::Tape) {
       NF_TRY(placeTapeEntry(slot, call.forward));
+      if (const std::string &label = operand.label; label.ends_with(kPinnedSuffix))
+        pinned_.push_back(
+            {label.substr(0, label.size() - kPinnedSuffix.size()), slot.offset, view});
       continue;
     }
     const Argument *given = call.find(operand);
@@ -167,6 +171,26 @@ Status Plan::bindRanges(const SymbolValues &symbols) {
       appends_.push_back({static_cast<size_t>(operand.index), rows.front(), rows.back()});
   }
   return {};
+}
+
+Result<Plan::Pinned> Plan::findPinned(std::string_view name) const {
+  std::string known;
+  for (const Pinned &pinned : pinned_) {
+    if (pinned.name == name)
+      return pinned;
+    known += (known.empty() ? "; it has '" : ", '") + pinned.name + "'";
+  }
+  return invalidArgument("the tape of " + variant_->program.function + " has no pinned value '" +
+                         std::string(name) + "'" + known);
+}
+
+Status Plan::copyPinned(const Pinned &pinned, const Memory &tape, void *to, Stream stream) const {
+  NF_TRY(checkMemory("the tape", tape, tapeBytes_));
+  const auto bytes = static_cast<size_t>(pinned.view.extent()->bytes());
+  if (bytes == 0)
+    return {};
+  return device_.backend().enqueueCopy(to, static_cast<char *>(tape.data) + pinned.offset, bytes,
+                                       /*isFromHost=*/false, stream);
 }
 
 Status Plan::placeTemporaries(const SymbolValues &symbols) {
@@ -266,7 +290,8 @@ Status Plan::readCall(const Call &call, const Memory &tape, std::span<int64_t> v
     if (slot.operand && slot.operand->isPosition) {
       const Argument *given = call.find(*slot.operand);
       if (!given || given->integer != arguments_[slot.operand->index].integer)
-        return invalidArgument(describe(slot) + " is an Index, so another value needs another plan");
+        return invalidArgument(describe(slot) +
+                               " is an Index, so another value needs another plan");
     }
     if (slot.home != Home::Call || !(slot.isRead || slot.isWritten))
       continue;
@@ -343,7 +368,9 @@ Status Plan::check(const Call &call) const {
 
 Status Plan::checkIndices(const Call &call) const {
   for (const IndexRange &range : indexRanges_)
-    NF_TRY(range.check(range.parameter() < std::ssize(call.arguments) ? call.arguments[range.parameter()].tensor.data : nullptr));
+    NF_TRY(range.check(range.parameter() < std::ssize(call.arguments)
+                           ? call.arguments[range.parameter()].tensor.data
+                           : nullptr));
   return {};
 }
 

@@ -19,7 +19,8 @@ static void noteUses(const Launch &launch, size_t position, std::span<tape::Life
     noteUses(fallback, position, lifetimes);
 }
 
-tape::Placement placeInWorkspace(const Program &program, std::span<const int64_t> bytes, bool mayShare) {
+tape::Placement placeInWorkspace(const Program &program, std::span<const int64_t> bytes,
+                                 bool mayShare) {
   std::vector<tape::Lifetime> lifetimes;
   for (size_t index = 0; index < bytes.size(); ++index)
     lifetimes.push_back({program.isPackedCopy(index) ? 0 : static_cast<size_t>(bytes[index]),

@@ -42,6 +42,12 @@ class Pullback:
         found = self._record.backward(self._saved, self._pad(cotangents), buffers)
         return {name: value for name, value in zip(names, found, strict=True) if value is not None}
 
+    def pinned(self, name: str) -> Any:
+        """A copy of a variable that `Kernel.with_tape` pinned, by its label in `explain`."""
+        if not isinstance(name, str):
+            raise Error(f"name must be a str, not {type(name).__name__}")
+        return self._record.pinned(self._saved, name)
+
     def _pad(self, cotangents: tuple[Any, ...]) -> tuple[Any, ...]:
         """Results at the end that have no gradient need no cotangent."""
         if len(cotangents) == 1 and isinstance(cotangents[0], tuple):

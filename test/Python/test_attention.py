@@ -75,13 +75,14 @@ def with_weights({HEADS}):
 
 def tempered({HEADS}, heat: Tensor[H]):
     return softmax(q @ transpose(k, (0, 1, 3, 2)) * heat[:, None, None], -1) @ v
+
+def key_biased({GROUPED}, lengths: Tensor[B, S]):
+    return attention(q, gk, gv, mask=lengths[:, None, None, :], causal=True)
 """
 AXES = {"q": "BHTE", "k": "BHSE", "v": "BHSW", "gk": "BGSE", "gv": "BGSW", "image": "BHTE"}
 AXES |= {"lengths": "BS", "bias": "HTS", "x": "BTE", "w": "EP", "heat": "H"}
 AXES |= {"a": "TE", "b": "ES", "c": "SW"}
 SIZES = {"B": 2, "H": 4, "G": 2, "T": 5, "S": 9, "E": 8, "W": 6, "P": 24}
-STORES_SCORES = {"with_weights"}
-STORES_SCORES_BACKWARD = {"biased", "tempered"}
 
 
 def attention(q, k, v, mask=None, causal=False, scale=None):
@@ -124,7 +125,7 @@ def test_results_and_gradients(module, name):
     assert_gradients(function, in_numpy(name), arguments_of(function))
 
 
-@pytest.mark.parametrize("name", sorted(set(NAMES) - STORES_SCORES - {"biased"}))
+@pytest.mark.parametrize("name", sorted(set(NAMES) - {"with_weights", "biased"}))
 def test_memory_grows_linearly_with_the_length(name):
     function = getattr(nf.parse(SOURCE), name)
 
@@ -134,9 +135,13 @@ def test_memory_grows_linearly_with_the_length(name):
 
     short, long = explain(2048), explain(4096)
     assert long.tape_bytes <= 2 * short.tape_bytes
-    is_stored = long.workspace_bytes > 2.1 * short.workspace_bytes
-    assert is_stored == (name in STORES_SCORES_BACKWARD)
-    assert is_stored == any("these scores are stored" in remark for remark in long.remarks)
+    assert long.workspace_bytes <= 2.1 * short.workspace_bytes
+
+
+def test_only_the_gradient_of_a_whole_mask_stores_the_scores():
+    function = nf.parse(SOURCE).biased
+    remarks = function.explain(**arguments_of(function)).remarks
+    assert [r.endswith("(backward)") for r in remarks if "these scores are stored" in r] == [True]
 
 
 @pytest.mark.parametrize("name", ["cross", "causal", "grouped", "written", "capped"])

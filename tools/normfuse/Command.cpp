@@ -90,7 +90,8 @@ Misuse Command::parseTapeOptions() {
                                                : 0;
   uint64_t count = 0;
   if (text.getAsInteger(10, count) || count > (uint64_t{INT64_MAX} >> shift))
-    return "--tape-budget takes a whole number of bytes, KiB, MiB or GiB, not '" + budgetText_ + "'";
+    return "--tape-budget takes a whole number of bytes, KiB, MiB or GiB, not '" + budgetText_ +
+           "'";
   tape_.budget = count << shift;
   return std::nullopt;
 }

@@ -27,7 +27,7 @@ std::vector<bool> differentiableResults(mlir::Operation *function);
 std::unique_ptr<mlir::Pass> createFactorGradientPass();
 /// `nf-plan-tape`: chooses what is kept and what is recomputed.
 std::unique_ptr<mlir::Pass> createPlanTapePass(SizeFacts *facts = nullptr,
- std::optional<int64_t> budget = std::nullopt);
+                                               std::optional<int64_t> budget = std::nullopt);
 /// `nf-split`, on a module: leaves `@forward`, and `@backward` if there is a gradient.
 std::unique_ptr<mlir::Pass> createSplitPass();
 

@@ -31,6 +31,9 @@ public:
   /// Uninitialised memory for every gradient that the tape allows, named by parameter.
   Result<std::vector<NamedTensor>> allocateGradients(List<Argument> cotangents) const;
 
+  /// A value that TapeOptions pinned, as a view of the tape.
+  Result<TensorView> pinned(std::string_view name) const;
+
   /// The forward call's plan.
   const Plan &plan() const { return *plan_; }
 

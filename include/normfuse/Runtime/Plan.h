@@ -53,6 +53,16 @@ public:
   /// The results in order, or the wanted gradients.
   const std::vector<Output> &outputs() const { return outputs_; }
   size_t tapeBytes() const { return tapeBytes_; }
+  /// A value that TapeOptions pinned, in the tape of a forward call.
+  struct Pinned {
+    std::string name;
+    int64_t offset;  ///< In bytes.
+    TensorView view; ///< With no address.
+  };
+  /// An unknown name is an error that lists the known ones.
+  Result<Pinned> findPinned(std::string_view name) const;
+  /// Queues a copy of it to dense memory on the device.
+  Status copyPinned(const Pinned &pinned, const Memory &tape, void *to, Stream stream) const;
   size_t workspaceBytes() const { return workspaceBytes_; }
   int64_t bytesMoved() const { return bytesMoved_; }
   int64_t flops() const { return flops_; }
@@ -142,6 +152,7 @@ private:
   uint64_t id_;
   std::vector<Argument> arguments_;
   std::vector<Output> outputs_;
+  std::vector<Pinned> pinned_;
   std::vector<Slot> slots_; // The operands, then the temporaries.
   std::vector<Step> steps_, packings_;
   std::vector<IndexRange> indexRanges_;

@@ -41,6 +41,8 @@ public:
   /// The memory of a dense tensor under other sizes, at no cost. With no strides, both are
   /// row-major.
   Variable reshape(const Input &tensor, List<int64_t> sizes, List<int64_t> strides = {});
+  /// A copy of a value that TapeOptions pinned, from the call that gave `result`.
+  Variable pinned(const Variable &result, std::string_view name);
   /// These record a write to a dense tensor. No gradient flows through a copy.
   void copy(const Input &from, const Input &to);
   void zero(const Input &tensor);

@@ -11,10 +11,11 @@ nf_add_library(NFDialect MLIR
 nf_add_library(NFTransforms MLIR
   SOURCES
     Transforms/AxisOrder.cpp
-    Transforms/ChainProducts.cpp
+    Transforms/Chains/ChainProducts.cpp
+    Transforms/Chains/FormChains.cpp
+    Transforms/Chains/Outliner.cpp
     Transforms/Contract.cpp
     Transforms/Decompose.cpp
-    Transforms/FormChains.cpp
     Transforms/Formula.cpp
     Transforms/Fusion/Fuse.cpp
     Transforms/Fusion/Groups.cpp

@@ -12,6 +12,7 @@ inline constexpr size_t kNone = SIZE_MAX;
 struct Origin {
   size_t block = kNone;
   bool needsGradient = false;
+  int64_t offset = 0; ///< Into the block, in bytes.
 };
 
 /// An argument as it is recorded. A pooled tensor has no address until the blocks are placed.

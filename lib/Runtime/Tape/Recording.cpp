@@ -109,8 +109,10 @@ Result<Item> Recording::resolve(const Input &input, const std::string &role) {
       return invalidArgument(role + " is another view of " + blocks[block].name +
                              ", whose gradient would miss this use; take the view in the function");
   for (size_t block : caches)
-    if (shareMemory(blocks[block].view, argument.tensor) && !isSameView(blocks[block].view, argument.tensor))
-      return invalidArgument(role + " is another view of " + blocks[block].name + ", whose gradient would miss this use");
+    if (shareMemory(blocks[block].view, argument.tensor) &&
+        !isSameView(blocks[block].view, argument.tensor))
+      return invalidArgument(role + " is another view of " + blocks[block].name +
+                             ", whose gradient would miss this use");
   plainViews_.push_back(argument.tensor);
   return Item{argument};
 }
@@ -191,9 +193,11 @@ size_t Recording::changedAfter(size_t entry, size_t parameter) const {
   const Item tensor = entries[entry].arguments[parameter];
   const int64_t rows = appendOf(*entries[entry].plan, parameter).end;
   auto later = std::ranges::upper_bound(writes_, entry, {}, &Write::entry);
-  auto found = std::find_if(later, writes_.end(),
-                            [&](const Write &write) { const bool isPastRows = write.firstRow >= rows && isSameView(write.tensor.value.tensor, tensor.value.tensor);
- return !isPastRows && overlap(write.tensor, tensor); });
+  auto found = std::find_if(later, writes_.end(), [&](const Write &write) {
+    const bool isPastRows =
+        write.firstRow >= rows && isSameView(write.tensor.value.tensor, tensor.value.tensor);
+    return !isPastRows && overlap(write.tensor, tensor);
+  });
   return found == writes_.end() ? kNone : found->entry;
 }
 
@@ -262,8 +266,9 @@ Status Recording::readArguments(const Kernel &kernel, List<Input> inputs, Entry 
       return invalidArgument(declared[setting.position].name +
                              " is not a run-time number, so it cannot be a Scalar");
     else if (declared[setting.position].kind == Parameter::Kind::Index)
-      return invalidArgument(declared[setting.position].name +
-                             " is an Index, so it cannot be a Scalar; record again for a new value");
+      return invalidArgument(
+          declared[setting.position].name +
+          " is an Index, so it cannot be a Scalar; record again for a new value");
   return {};
 }
 
@@ -275,15 +280,19 @@ Status Recording::followCaches(Entry &entry) {
     const Item item = entry.arguments[i];
     if (!item.value.isTensor())
       continue;
-    auto found = std::ranges::find_if(caches, [&](size_t block) { return isSameView(blocks[block].view, item.value.tensor); });
+    auto found = std::ranges::find_if(
+        caches, [&](size_t block) { return isSameView(blocks[block].view, item.value.tensor); });
     if (!declared[i].isCache && found != caches.end())
-      return invalidArgument(declared[i].name + " is " + blocks[*found].name + ", whose gradient would miss this use");
+      return invalidArgument(declared[i].name + " is " + blocks[*found].name +
+                             ", whose gradient would miss this use");
     if (declared[i].isCache && item.origin.block != kNone)
-      return invalidArgument(declared[i].name + " is a Cache, so it cannot be a parameter or a result");
+      return invalidArgument(declared[i].name +
+                             " is a Cache, so it cannot be a parameter or a result");
     if (declared[i].isCache)
       known[i] = found != caches.end() ? *found : kNone;
   }
-  if (entry.gradients == 0 && std::ranges::all_of(known, [](auto cache) { return cache.second == kNone; }))
+  if (entry.gradients == 0 &&
+      std::ranges::all_of(known, [](auto cache) { return cache.second == kNone; }))
     return {};
   for (auto [position, block] : known) {
     if (block == kNone) {
@@ -346,6 +355,20 @@ Result<Variable> Recording::reshape(const Input &input, List<int64_t> sizes,
   if (!isDense(view) || view.elementCount() != old.elementCount())
     return invalidArgument("the new sizes and strides do not cover the elements of " + old.str());
   return variableOf(item, "a view");
+}
+
+Result<Variable> Recording::pinned(const Variable &result, std::string_view name) {
+  NF_ASSIGN(item, itemOf(result, "the result"));
+  const size_t index = isPooled(item.origin) ? blocks[item.origin.block].first : kNone;
+  if (index == kNone || entries[index].kind != Entry::Kind::Forward)
+    return invalidArgument(result.name() + " is not the result of a call");
+  NF_ASSIGN(found, entries[index].plan->findPinned(name));
+  Item copy = allocate(found.view);
+  Entry entry{Entry::Kind::Copy, labelled("pinned " + found.name), Items(1), Items(1)};
+  entry.arguments.set(0, {found.view, {.block = entries[index].saved, .offset = found.offset}});
+  entry.outputs.set(0, copy);
+  append(std::move(entry));
+  return variableOf(copy, found.name);
 }
 
 Status Recording::copy(const Input &from, const Input &to) {

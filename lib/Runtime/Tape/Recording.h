@@ -16,6 +16,7 @@ public:
   Result<Variable> parameter(const TensorView &tensor, const Gradient *gradient);
   Result<Variable> call(const Kernel &kernel, List<Input> inputs);
   Result<Variable> reshape(const Input &input, List<int64_t> sizes, List<int64_t> strides);
+  Result<Variable> pinned(const Variable &result, std::string_view name);
   Status copy(const Input &from, const Input &to);
   Status zero(const Input &tensor);
   Variable gradient(const Input &parameter) const;
@@ -33,8 +34,8 @@ public:
   bool isPooled(const Origin &origin) const {
     return origin.block != kNone && blocks[origin.block].kind == Block::Kind::Pooled;
   }
-  /// The first entry after `entry` that changes any of that argument, or kNone. Of a Cache, only the rows
-  /// that `entry` has so far count.
+  /// The first entry after `entry` that changes any of that argument, or kNone. Of a Cache, only
+  /// the rows that `entry` has so far count.
   size_t changedAfter(size_t entry, size_t parameter) const;
   /// Such as `entry 3 (layer 0: rms)`.
   std::string describe(size_t entry) const;

@@ -47,7 +47,8 @@ Status Replay::placeBlocks() {
     for (Items *items : {&entry.arguments, &entry.outputs, &entry.cotangents})
       for (size_t i = 0; i < items->size(); ++i)
         if (recording_.isPooled(items->origins[i]))
-          items->values[i].tensor.data = addressOf(items->origins[i].block);
+          items->values[i].tensor.data =
+              static_cast<char *>(addressOf(items->origins[i].block)) + items->origins[i].offset;
     entry.resources.tape = memoryOf(entry.saved);
     entry.resources.workspace = memoryOf(entry.workspace);
     NF_TRY(readScalars(index));

@@ -99,6 +99,10 @@ Variable Tape::reshape(const Input &tensor, List<int64_t> sizes, List<int64_t> s
                          [&] { return state_->recording().reshape(tensor, sizes, strides); });
 }
 
+Variable Tape::pinned(const Variable &result, std::string_view name) {
+  return state_->produce("pinned", [&] { return state_->recording().pinned(result, name); });
+}
+
 void Tape::copy(const Input &from, const Input &to) {
   state_->attempt(state_->nextEntry("copy"), [&] { return state_->recording().copy(from, to); });
 }

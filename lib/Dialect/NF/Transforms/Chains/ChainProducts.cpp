@@ -1,6 +1,6 @@
 // Rewrites `softmax(f(q @ k)) @ v`, for any map `f`, so that neither direction needs the whole
 // matrix of scores at once. docs/attention.md derives the two forms.
-#include "Operands.h"
+#include "../Operands.h"
 
 #include "normfuse/Dialect/NF/Transforms/FormulaPass.h"
 #include "normfuse/Dialect/NF/Transforms/Passes.h"

@@ -1,10 +1,8 @@
-// Moves the products that nf-chain-products has marked into nf.fused_chain ops, with the maps
-// between them and those that follow. What cannot join is left to the passes for plain products.
-#include "Operands.h"
+#include "Outliner.h"
 
-#include "normfuse/Dialect/NF/Transforms/FormulaPass.h"
+#include "../Operands.h"
+
 #include "normfuse/Dialect/NF/Transforms/Indexing.h"
-#include "normfuse/Dialect/NF/Transforms/Passes.h"
 
 #include "mlir/Analysis/TopologicalSortUtils.h"
 #include "llvm/ADT/MapVector.h"
@@ -13,15 +11,10 @@
 
 using namespace mlir;
 
-namespace nf {
+namespace nf::chains {
 namespace {
 
-constexpr int64_t kMaxWidth = 1024;
-constexpr size_t kMaxScores = 2, kMaxOutputs = 3;
-
 using Loops = SmallVector<int64_t>;
-
-OpOperand &tileOf(DotOp dot) { return dot->getOpOperand(dot.getTile() == Tile::Lhs ? 0 : 1); }
 
 bool isLinearView(Operation *op) {
   auto reshape = dyn_cast<ReshapeOp>(op);
@@ -48,27 +41,10 @@ TriangleOp triangleOf(WeightOp weight) {
   return behindWholeViews(select.getCondition()).getDefiningOp<TriangleOp>();
 }
 
-/// The ops from `operand` back to the scores.
-SetVector<Operation *> tileOpsBehind(Value operand, const DenseSet<Value> &tiles) {
-  SetVector<Operation *> ops;
-  for (SmallVector<Value> work{operand}; !work.empty();) {
-    Value value = work.pop_back_val();
-    if (tiles.contains(value) && ops.insert(value.getDefiningOp()))
-      llvm::append_range(work, value.getDefiningOp()->getOperands());
-  }
-  return ops;
-}
-
-/// The products that one softmax feeds, in one direction.
-struct Candidate {
-  SmallVector<DotOp> outputs;
-  SetVector<Operation *> tileOps;
-};
-
-class ChainFormer {
+class Outliner {
 public:
-  ChainFormer(func::FuncOp function, WeightOp weight, const Candidate &candidate)
-      : function_(function), weight_(weight), outputs_(candidate.outputs),
+  Outliner(func::FuncOp function, const Candidate &candidate)
+      : function_(function), weight_(candidate.weight), outputs_(candidate.outputs),
         tileOps_(candidate.tileOps) {}
 
   void run() {
@@ -328,69 +304,10 @@ private:
   DenseMap<Operation *, bool> atHand_;
 };
 
-bool fitsOneKernel(const Candidate &candidate) {
-  auto scores = llvm::filter_to_vector(candidate.tileOps, llvm::IsaPred<DotOp>);
-  auto hasKnownWidth = [](Operation *dot) {
-    int64_t width = cast<DotOp>(dot).getDomain().back().constant().value_or(0);
-    return width >= 1 && width <= kMaxWidth;
-  };
-  return scores.size() <= kMaxScores && candidate.outputs.size() <= kMaxOutputs &&
-         llvm::all_of(scores, hasKnownWidth) && llvm::all_of(candidate.outputs, hasKnownWidth) &&
-         shapeOf(scores.front()->getResult(0)).end()[-2] != 1;
-}
-
-struct FormChainsPass : PrimitivePass<FormChainsPass> {
-  static constexpr StringLiteral kName = "nf-form-chains";
-  static constexpr StringLiteral kSummary = "Gather chained products into regions";
-
-  FormChainsPass() : PrimitivePass(nullptr) {}
-
-  void rewrite(func::FuncOp function) {
-    if (llvm::none_of(function.getOps<DotOp>(), isChained))
-      return;
-    roundOperandsBeforeViews(function);
-    tidy(function);
-    DenseSet<Value> tiles = tileValues(function), backward = backwardValues(function);
-    llvm::MapVector<std::pair<Operation *, unsigned>, Candidate> candidates;
-    for (DotOp dot : function.getOps<DotOp>()) {
-      if (!dot.getTile() || dot.getTile() == Tile::Result)
-        continue;
-      SetVector<Operation *> ops = tileOpsBehind(tileOf(dot).get(), tiles);
-      if (llvm::count_if(ops, llvm::IsaPred<WeightOp>) != 1)
-        continue;
-      Candidate &candidate =
-          candidates[{*llvm::find_if(ops, llvm::IsaPred<WeightOp>), backward.contains(dot)}];
-      candidate.outputs.push_back(dot);
-      candidate.tileOps.insert_range(ops);
-    }
-    for (auto &[key, candidate] : candidates)
-      if (fitsOneKernel(candidate))
-        ChainFormer(function, cast<WeightOp>(key.first), candidate).run();
-
-    for (Operation &op : llvm::make_early_inc_range(llvm::reverse(function.front())))
-      if (isOpTriviallyDead(&op))
-        op.erase();
-    for (DotOp dot : function.getOps<DotOp>()) {
-      if (dot.getTile() == Tile::Result && shapeOf(dot).end()[-2] != 1)
-        emitRemark(dot.getLoc(), "these scores are stored, because a head is wider than ")
-            << kMaxWidth << " or a gradient is wanted for something that they are combined with";
-      dot.removeTileAttr();
-    }
-  }
-};
-
 } // namespace
 
-void fixSizesOfChains(Operation *function, SizeFacts &facts) {
-  for (DotOp dot :
-       llvm::make_filter_range(cast<func::FuncOp>(function).getOps<DotOp>(), isChained)) {
-    Shape loops = dot.getDomain();
-    facts.valueOf(loops.back());
-    if (const Size &queries = loops.end()[-3]; queries.asSymbol() && facts.areEqual(queries, 1))
-      facts.valueOf(queries);
-  }
+void outline(func::FuncOp function, const Candidate &candidate) {
+  Outliner(function, candidate).run();
 }
 
-std::unique_ptr<Pass> createFormChainsPass() { return std::make_unique<FormChainsPass>(); }
-
-} // namespace nf
+} // namespace nf::chains
