@@ -147,6 +147,10 @@ struct PlanTapePass : FormulaPass<PlanTapePass> {
 
   void run(func::FuncOp function) {
     takeMasksFromOperands(function);
+    // An op's own rule uses its result from before the wish, which would be kept a second time.
+    for (TapeWishOp wish : function.getOps<TapeWishOp>())
+      wish.getInput().replaceUsesWithIf(
+          wish, [&](OpOperand &use) { return wish->isBeforeInBlock(use.getOwner()); });
     TapeCut cut(function);
     std::optional<Fates> fates = cut.solve();
     if (!fates)

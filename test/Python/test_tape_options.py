@@ -147,7 +147,7 @@ def test_a_pinned_value_has_the_shape_that_the_source_gives_it(layer):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"pin": "hiden"}, "is named 'hiden'; the names are: old, hidden, big, y, peak"),
+        ({"pin": "hiden"}, "is named 'hiden'; the names are: hidden, big, y, peak"),
         ({"pin": "y", "recompute": "y"}, "'y' cannot be both pinned and recomputed"),
         ({"recompute": "peak"}, "must be kept"),
         ({"budget": 10}, "budget of 10 bytes: its statistics and pinned values alone take 512"),

@@ -115,3 +115,66 @@ func.func @feed(%a: f32) {
   }
   return
 }
+
+// -----
+
+func.func @chain_widths(%x: !kernel.buffer<f32>) {
+  kernel.launch "chain" {
+    // expected-error @+1 {{then one as wide along the columns}}
+    kernel.chain {
+      kernel.matrix %x at 0 by [8, 0] width 8 step 1 : !kernel.buffer<f32>
+      kernel.matrix %x at 0 by [0, 8] width 4 step 1 along_columns : !kernel.buffer<f32>
+      kernel.nest rows [M] columns [N] {
+        %s = kernel.sum 0 : f32
+        kernel.feed %s : f32
+      }
+      kernel.matrix %x at 0 by [0, 8] width 8 step 1 along_columns : !kernel.buffer<f32>
+      kernel.nest rows [M] columns [8] {
+        %m = kernel.statistic max : f32
+      }
+    }
+  }
+  return
+}
+
+// -----
+
+func.func @chain_strides(%x: !kernel.buffer<f32>) {
+  kernel.launch "chain" {
+    kernel.chain {
+      kernel.matrix %x at 0 by [8, 0] width 8 step 1 : !kernel.buffer<f32>
+      // expected-error @+1 {{moves along both the rows and the columns}}
+      kernel.matrix %x at 0 by [1, 8] width 8 step 1 along_columns : !kernel.buffer<f32>
+      kernel.nest rows [M] columns [N] {
+        %s = kernel.sum 0 : f32
+        kernel.feed %s : f32
+      }
+      kernel.matrix %x at 0 by [0, 8] width 8 step 1 along_columns : !kernel.buffer<f32>
+      kernel.nest rows [M] columns [8] {
+        %m = kernel.statistic max : f32
+      }
+    }
+  }
+  return
+}
+
+// -----
+
+func.func @chain_statistic(%x: !kernel.buffer<f32>) {
+  kernel.launch "chain" {
+    // expected-error @+1 {{has statistics only with a weight}}
+    kernel.chain {
+      kernel.matrix %x at 0 by [8, 0] width 8 step 1 : !kernel.buffer<f32>
+      kernel.matrix %x at 0 by [0, 8] width 8 step 1 along_columns : !kernel.buffer<f32>
+      kernel.nest rows [M] columns [N] {
+        %s = kernel.sum 0 : f32
+        kernel.feed %s : f32
+      }
+      kernel.matrix %x at 0 by [0, 8] width 8 step 1 along_columns : !kernel.buffer<f32>
+      kernel.nest rows [M] columns [8] {
+        %m = kernel.statistic max : f32
+      }
+    }
+  }
+  return
+}

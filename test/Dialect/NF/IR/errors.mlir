@@ -191,3 +191,33 @@ func.func @many_probabilities(%x: !nf.tensor<[N], f32>, %seed: !nf.tensor<[], i6
   %0 = nf.dropout %x, %x seed %seed : !nf.tensor<[N], f32>, !nf.tensor<[N], f32>
   return
 }
+
+// -----
+
+func.func @triangle() {
+  // expected-error @+1 {{must have rank 2}}
+  %t = nf.triangle 0 : !nf.tensor<[T], i1>
+  return
+}
+
+// -----
+
+func.func @attention(%q: !nf.tensor<[B, H, T, E], f32>, %k: !nf.tensor<[B, H, S, W], f32>,
+                     %scale: !nf.tensor<[], f32>) {
+  // expected-error @+1 {{has q, k and v whose sizes disagree}}
+  %y = nf.attention %q, %k, %k scale %scale
+      : (!nf.tensor<[B, H, T, E], f32>, !nf.tensor<[B, H, S, W], f32>, !nf.tensor<[B, H, S, W], f32>,
+         !nf.tensor<[], f32>) -> !nf.tensor<[B, H, T, W], f32>
+  return
+}
+
+// -----
+
+func.func @chain(%x: !nf.tensor<[N], f32>) {
+  // expected-error @+1 {{needs products, each with a tile}}
+  %y = nf.fused_chain(%x) : (!nf.tensor<[N], f32>) -> !nf.tensor<[N], f32> {
+  ^bb0(%a: !nf.tensor<[N], f32>):
+    nf.yield %a : !nf.tensor<[N], f32>
+  }
+  return
+}
