@@ -168,3 +168,12 @@ def test_a_nan_stays_in_its_row_and_its_head(queries):
     wanted = np.zeros(q.shape, bool)
     wanted[0, :2, -1] = True
     np.testing.assert_array_equal(np.isnan(nf.parse(SOURCE).causal(q, k, v)), wanted)
+
+
+@pytest.mark.parametrize("wanted", ["q", "k", "v"])
+@pytest.mark.parametrize("queries", [3, 45])
+def test_one_gradient_alone(wanted, queries):
+    *arguments, dy = tensors(np.random.default_rng(0), np.float32, 1, 4, 2, queries, 99, 20, 36)
+    nf.set_num_threads(3)
+    _, pullback = nf.vjp(nf.parse(SOURCE, schedule=SMALL).causal, *arguments, wrt=[wanted])
+    assert_close(pullback(dy)[wanted], exact("causal", *arguments, dy)["yqkv".index(wanted)])

@@ -12,7 +12,7 @@ inline constexpr int64_t kMaxBand = 16;
 
 struct Overrides {
   std::optional<int64_t> lanes, unroll, band, keep, transpose, prefetch, stream, grain;
-  /// Of products.
+  /// Of products and chains.
   std::optional<int64_t> fewRows, multiplier, blockDepth, blockColumns, region, splitDepth;
 
   static Result<Overrides> parse(const SymbolValues &values);

@@ -12,8 +12,9 @@ using namespace mlir;
 namespace nf::cpu {
 namespace {
 
-/// With more rows, a panel that is partly idle is faster than dot products.
-constexpr int64_t kFewRows = 12, kMostRowsOfFewInPanel = 32;
+constexpr int64_t kMostRowsOfFewInPanel = 32;
+/// A block of a transposed load lies on the stack.
+constexpr int64_t kMostBlockColumns = 512;
 /// Reading an element of a matrix takes as long as this many multiplications.
 constexpr int64_t kCostOfReading = 8;
 constexpr int64_t kCostOfWeight = 20;
@@ -53,7 +54,8 @@ void choosePanels(const Processor &processor, const Overrides &overrides, int64_
   schedule.panelRows = schedule.scoreRows = int64_t{2} * schedule.lanes;
   schedule.scoreColumns = hasAVX512 ? 8 : 6;
   int64_t unit = std::lcm(std::lcm(schedule.scoreColumns, kColumnsPadding), schedule.lanes);
-  schedule.blockColumns = llvm::alignTo(overrides.blockColumns.value_or(hasAVX512 ? 64 : 48), unit);
+  schedule.blockColumns = llvm::alignTo(
+      std::min(overrides.blockColumns.value_or(hasAVX512 ? 64 : 48), kMostBlockColumns), unit);
 
   // A region takes half of the smallest second cache that such processors have.
   int64_t regionBytes = (hasAVX512 ? 512 : 128) * int64_t{1024};
@@ -105,7 +107,8 @@ ChainSchedule chooseChainSchedule(kernel::ChainOp op, const Processor &processor
     schedule.columns = min(chain.m + *schedule.diagonal, chain.n);
   }
 
-  int64_t width = totalWidth(op), fewRows = overrides.fewRows.value_or(kFewRows);
+  // With more rows, a panel that is partly idle is as fast as dot products.
+  int64_t width = totalWidth(op), fewRows = overrides.fewRows.value_or(schedule.lanes);
   schedule.hasFewRows = !schedule.sumsDown() && fewRows > 0 && facts.isAtMost(chain.m, fewRows);
   if (schedule.hasFewRows) {
     chooseFewRows(overrides, schedule);
