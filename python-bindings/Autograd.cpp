@@ -44,6 +44,11 @@ nb::object forward(nb::handle context, const Caller &kernel, const nb::args &arg
   for (size_t i = 0; i < parameters.size() && i + 1 < needed.size(); ++i)
     if (itemsOf(needed)[i + 1].is(Py_True) && !parameters[i].isState)
       gradients |= only(i);
+  for (size_t i = 0; i < std::min(parameters.size(), arguments.size()); ++i)
+    if (parameters[i].isCache && !itemsOf(arguments)[i].is_none())
+      throw Error(parameters[i].name +
+                  " is a Cache, whose gradient PyTorch's autograd cannot carry "
+                  "between steps; use nf.vjp, or call under torch.no_grad()");
   auto [results, saved, record] = kernel.forward(itemsOf(arguments), gradients);
 
   markConstantResults(context, record.plan->variant(), results);

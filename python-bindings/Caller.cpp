@@ -152,6 +152,8 @@ public:
     Scratch<Argument, 2> outputs(plan_->outputs().size());
     Scratch<nb::object> results(outputs.size());
     tensors_.run(*plan_, call, outputs, results, tape);
+    for (const Plan::Append &append : plan_->appends())
+      CacheRows::noteAppend(arguments_[append.parameter].tensor.data, append.begin);
     markChanged(objects_, plan_->updatedArguments());
     if (results.empty())
       return nb::none();
@@ -159,10 +161,14 @@ public:
   }
 
   Recorded runAndRecord(ParameterSet gradients) {
+    gradients = withCaches(gradients);
     nb::object results = run(gradients);
     Record record{caller_.function_,    std::move(plan_), tensors_.library,
                   tensors_.place,       gradients,        {},
                   std::move(smallTape_)};
+    for (const Plan::Append &append : record.plan->appends())
+      record.cacheRows.push_back(
+          std::make_shared<CacheRows>(arguments_[append.parameter].tensor.data, append.end));
     record.numbers.reserve(arguments_.size());
     for (const Argument &argument : arguments_)
       record.numbers.emplace_back(argument.real, argument.integer);
@@ -178,8 +184,9 @@ public:
 
   Explanation explain(ParameterSet gradients) const {
     Device chosen = device();
-    return unwrap(withoutGIL(
-        [&] { return caller_.function_->explain(arguments_, gradients, chosen.infoOrTypical()); }));
+    return unwrap(withoutGIL([&] {
+      return caller_.function_->explain(arguments_, withCaches(gradients), chosen.infoOrTypical());
+    }));
   }
 
   ParameterSet differentiable() const { return caller_.function().differentiable(arguments_); }
@@ -190,6 +197,10 @@ private:
       return constant->argument(tensors_.read(constant->tensor(), "", parameter.name));
     return tensors_.read(object, "", parameter.name,
                          parameter.isState ? Library::Access::Write : Library::Access::Read);
+  }
+
+  ParameterSet withCaches(ParameterSet gradients) const {
+    return gradients != 0 ? gradients | caller_.function().caches(arguments_) : 0;
   }
 
   Device device() const {
@@ -310,6 +321,11 @@ void Record::backward(Objects saved, Objects cotangentObjects, Objects into,
     throw Error("the backward call of " + function->name() + " does not fit its forward call");
   if (gradients == 0)
     return;
+  for (size_t i = 0; i < cacheRows.size(); ++i)
+    if (cacheRows[i]->isOverwritten())
+      throw Error("the backward call of " + function->name() + " needs rows of " +
+                  parameters[plan->appends()[i].parameter].name +
+                  " that a later call has overwritten");
 
   Tensors tensors;
   tensors.library = library;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "Binder.h"
+#include "CacheRows.h"
 #include "Library.h"
 
 namespace nf::python {
@@ -17,6 +18,8 @@ struct Record {
   std::vector<std::pair<double, int64_t>> numbers;
   /// A tape that is too small to be worth a tensor.
   Buffer smallTape;
+  /// One for each of the plan's appends.
+  std::vector<std::shared_ptr<const CacheRows>> cacheRows;
 
   /// The arguments that are saved, in order. Any other tape than a small one follows them.
   ParameterSet keptTensors() const;

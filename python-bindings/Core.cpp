@@ -134,6 +134,13 @@ void defineRecord(nb::module_ &core) {
            })
       .def("pinned", [](const Record &record, const nb::tuple &saved,
                         const std::string &name) { return record.pinned(itemsOf(saved), name); })
+      .def_prop_ro("caches",
+                   [](const Record &record) {
+                     std::vector<size_t> positions;
+                     for (const Plan::Append &append : record.plan->appends())
+                       positions.push_back(append.parameter);
+                     return positions;
+                   })
       .def_prop_ro("constant_results",
                    [](const Record &record) {
                      nb::list positions;

@@ -16,7 +16,8 @@ constexpr nb::dlpack::dtype scalar(Code code, uint8_t bits) {
 constexpr nb::dlpack::dtype kTypes[] = {
     scalar(Code::Float, 32),      scalar(Code::Float, 16), scalar(Code::Bfloat, 16),
     scalar(Code::Float, 64),      scalar(Code::Bool, 8),   scalar(Code::Float8_E4M3FN, 8),
-    scalar(Code::Float8_E5M2, 8), scalar(Code::Int, 8), scalar(Code::Int, 32), scalar(Code::Int, 64)};
+    scalar(Code::Float8_E5M2, 8), scalar(Code::Int, 8),    scalar(Code::Int, 32),
+    scalar(Code::Int, 64)};
 
 std::string nameOf(nb::dlpack::dtype type) {
   std::string bits = std::to_string(type.bits);

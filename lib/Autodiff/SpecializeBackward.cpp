@@ -146,7 +146,7 @@ void specialize(func::FuncOp function, const BackwardCall &call) {
     if (BlockArgument own = bufferOfCache(function, port.index); own && buffer)
       values.push_back(replacedIn(function, own, gradient, port, *buffer));
     else
-    values.push_back(buffer ? addedInto(function, gradient, port, *buffer) : gradient);
+      values.push_back(buffer ? addedInto(function, gradient, port, *buffer) : gradient);
     ports.push_back(std::move(port));
   }
   setResults(function, values, ports);

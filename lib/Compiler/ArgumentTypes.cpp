@@ -48,7 +48,8 @@ Result<ArgumentType> parseTensorType(std::string_view text) {
   std::vector<std::string_view> parts = split(text.substr(0, colon), 'x');
   std::optional<DType> dtype = parseDType(parts.back());
   if (!dtype || isQuantised(*dtype))
-    return invalidArgument("a tensor type ends in f32, f16, bf16, f64, i1, i32 or i64, as in ?x4096xbf16");
+    return invalidArgument(
+        "a tensor type ends in f32, f16, bf16, f64, i1, i32 or i64, as in ?x4096xbf16");
   parts.pop_back();
   if (parts.size() > kMaxRank)
     return invalidArgument("a tensor has at most " + std::to_string(kMaxRank) + " axes");

@@ -41,7 +41,7 @@ Operand operandOf(const Port &port, Value value) {
                   .strides = port.strides,
                   .isInteger = port.isScalar && typeOf(value).isInteger(),
                   .probabilityAt = port.probabilityAt,
- .isPosition = port.isPosition};
+                  .isPosition = port.isPosition};
   if (port.appended)
     operand.appended.assign(port.appended->begin(), port.appended->end());
   // The runtime knows whole bytes only.
@@ -103,11 +103,13 @@ IndexCheck partBehind(func::FuncOp function, Value view) {
   for (Operation *op; (op = view.getDefiningOp()); view = op->getOperand(0))
     ops.push_back(op);
   unsigned position = cast<BlockArgument>(view).getArgNumber();
-  IndexCheck part{static_cast<int>(position), 0, shapeOf(view).vec(), Port::ofArgument(function, position).strides};
+  IndexCheck part{static_cast<int>(position), 0, shapeOf(view).vec(),
+                  Port::ofArgument(function, position).strides};
   for (Operation *op : llvm::reverse(ops)) {
     ArrayRef<Size> shape = shapeOf(op->getResult(0));
     if (auto slice = dyn_cast<SliceOp>(op)) {
-      for (auto [stride, start, step] : llvm::zip_equal(part.strides, slice.getStarts(), slice.getSteps()))
+      for (auto [stride, start, step] :
+           llvm::zip_equal(part.strides, slice.getStarts(), slice.getSteps()))
         part.offset += start * std::exchange(stride, stride * step);
     } else if (auto transpose = dyn_cast<TransposeOp>(op)) {
       const std::vector<Size> before = part.strides;

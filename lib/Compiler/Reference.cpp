@@ -37,7 +37,8 @@ void stopWhereNothingArrives(func::FuncOp function, std::span<const Argument> co
   for (OpOperand &returned : function.front().getTerminator()->getOpOperands()) {
     unsigned index = returned.getOperandNumber();
     bool arrives = index < cotangents.size() && cotangents[index].isTensor();
-    if (arrives || Port::ofResult(function, index).role == Port::Role::Update || typeOf(returned.get()).isMask())
+    if (arrives || Port::ofResult(function, index).role == Port::Role::Update ||
+        typeOf(returned.get()).isMask())
       continue;
     Expr result(builder, returned.get().getLoc(), returned.get());
     Expr stopped = result.convert(builder.getF64Type()).apply<StopGradientOp>();

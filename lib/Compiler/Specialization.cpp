@@ -79,7 +79,8 @@ Result<Specialization> Specialization::solve(const Source &source,
       if (std::optional<int64_t> size = types[i].sizes[axis])
         solver.add(function.parameters[i].name, axis, declared[i][axis], *size);
   for (size_t i = 0; i < types.size(); ++i)
-    if (function.parameters[i].kind == Parameter::Kind::Index && isRuntimeScalar(types[i].form) && types[i].value)
+    if (function.parameters[i].kind == Parameter::Kind::Index && isRuntimeScalar(types[i].form) &&
+        types[i].value)
       NF_TRY(solver.addPosition(function.parameters[i].name, std::get<int64_t>(*types[i].value)));
   NF_ASSIGN(sizes, solver.solve());
   return Specialization{std::move(signature), std::move(sizes)};
@@ -129,7 +130,9 @@ Result<std::vector<Request>> Specialization::aheadOfTime(const FunctionDeclarati
       align(gradientStem(operand.label));
       if (!operand.appended.empty()) {
         backward.into.resize(signature.arguments.size());
-        backward.into[operand.index] = std::get<TensorForm>(signature.arguments[operand.index]);
+        const Layout &layout = std::get<TensorForm>(signature.arguments[operand.index]).layout;
+        backward.into[operand.index] = {usualCacheGradientType(operand.dtype),
+                                        Layout::dense(layout.order)};
       }
     } else if (interface.isDifferentiable[operand.index]) {
       align(cotangentStem(operand.label));

@@ -69,7 +69,8 @@ public:
         .Case([&](SigmoidOp) { return sigmoid(operands_[0]); })
         .Case([&](CompareOp op) {
           if (operands_[0].getType().isInteger())
-            return make<arith::CmpIOp>(signedPredicateOf(op.getPredicate()), operands_[0], operands_[1]);
+            return make<arith::CmpIOp>(signedPredicateOf(op.getPredicate()), operands_[0],
+                                       operands_[1]);
           return make<arith::CmpFOp>(predicateOf(op.getPredicate()), operands_[0], operands_[1]);
         })
         .Case([&](RoundOp op) { return round(operands_[0], op.getTo()); })
@@ -89,8 +90,11 @@ private:
   }
 
   Value constant(double number, Type type) {
-    return make<arith::ConstantOp>(type.isInteger() ? TypedAttr(builder_.getIntegerAttr(type, type.isInteger(1) ? -static_cast<int64_t>(number != 0) : static_cast<int64_t>(number)))
-                                                    : builder_.getFloatAttr(type, number));
+    return make<arith::ConstantOp>(
+        type.isInteger() ? TypedAttr(builder_.getIntegerAttr(
+                               type, type.isInteger(1) ? -static_cast<int64_t>(number != 0)
+                                                       : static_cast<int64_t>(number)))
+                         : builder_.getFloatAttr(type, number));
   }
   Value constant(double number) { return constant(number, type_); }
 
@@ -113,9 +117,11 @@ private:
     if (from == type_)
       return value;
     if (isInteger(dtypeOf(type_)))
-      return type_.isInteger(64) ? make<arith::ExtSIOp>(type_, value) : make<arith::TruncIOp>(type_, value);
+      return type_.isInteger(64) ? make<arith::ExtSIOp>(type_, value)
+                                 : make<arith::TruncIOp>(type_, value);
     if (isInteger(dtypeOf(from)))
-      return convert(make<arith::SIToFPOp>(type_.isF64() ? type_ : builder_.getF32Type(), value), type_);
+      return convert(make<arith::SIToFPOp>(type_.isF64() ? type_ : builder_.getF32Type(), value),
+                     type_);
     if (isQuantised(dtypeOf(from)))
       value = decodeByte(here(), value, dtypeOf(from), builder_.getF32Type());
     if (!isQuantised(dtypeOf(type_)))

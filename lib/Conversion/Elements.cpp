@@ -83,7 +83,8 @@ Value Elements::compute(Operation *op, const Index &index) {
   if (isa<IotaOp>(op)) {
     Value position = integer(rowMajorPosition(index, shapeOf(op->getResult(0))));
     Type type = typeOf(op->getResult(0)).getElementType();
-    return type.isInteger(64) ? position : arith::TruncIOp::create(builder_, location, type, position);
+    return type.isInteger(64) ? position
+                              : arith::TruncIOp::create(builder_, location, type, position);
   }
   if (auto picks = dyn_cast<GatherOp>(op))
     return gather(picks, index);

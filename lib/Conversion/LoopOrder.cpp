@@ -19,7 +19,8 @@ double reachOf(const Size &stride) {
 }
 
 bool hasPosition(Operation &op) {
-  return isa<kernel::IndexOp, kernel::LoadOp, kernel::StoreOp, kernel::TotalOp, kernel::CollectOp>(op);
+  return isa<kernel::IndexOp, kernel::LoadOp, kernel::StoreOp, kernel::TotalOp, kernel::CollectOp>(
+      op);
 }
 
 using Axis = JoinedLoops;

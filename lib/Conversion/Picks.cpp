@@ -49,7 +49,8 @@ Value Elements::gather(GatherOp op, const Index &index) {
   Value element = kernel::LoadOp::create(b, kernel::elementTypeOf(buffer), buffer, mask, pick,
                                          SizeAttr::get(b.getContext(), from.pitch),
                                          from.first.offset, from.first.strides);
-  return unlessNaN(b, isInRange, from.conversion ? emitArithmetic(b, from.conversion, element) : element);
+  return unlessNaN(b, isInRange,
+                   from.conversion ? emitArithmetic(b, from.conversion, element) : element);
 }
 
 // In a launch of its own, unless an earlier one has sorted the same indices.
@@ -86,7 +87,8 @@ Value Elements::scatter(ScatterOp op, const Index &index) {
   ImplicitLocOpBuilder b(op.getLoc(), builder_);
   auto startOf = [&](const Size &place) -> Value {
     LinearForm at = LinearForm::of(place, region_.space.size());
-    return kernel::LoadOp::create(b, b.getI64Type(), sort.getStarts(), Value(), at.offset, at.strides);
+    return kernel::LoadOp::create(b, b.getI64Type(), sort.getStarts(), Value(), at.offset,
+                                  at.strides);
   };
   const Size &own = index[op.getAxis()].position;
   Value begin = startOf(own), end = startOf(own + 1), inRange = startOf(sort.getLimit());

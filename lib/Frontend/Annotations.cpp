@@ -16,14 +16,14 @@ struct Annotation {
 };
 
 constexpr Annotation kAnnotations[] = {
-    {"Tensor", Parameter::Kind::Tensor},     {"Bool", Parameter::Kind::Tensor},
-    {"float", Parameter::Kind::Float},       {"int", Parameter::Kind::Int},
-    {"bool", Parameter::Kind::Bool},         {"State", Parameter::Kind::Tensor},
-    {"Int", Parameter::Kind::Tensor}, {"Index", Parameter::Kind::Index},
-    {"Seed", Parameter::Kind::Seed}, {"Cache", Parameter::Kind::Tensor}};
+    {"Tensor", Parameter::Kind::Tensor}, {"Bool", Parameter::Kind::Tensor},
+    {"float", Parameter::Kind::Float},   {"int", Parameter::Kind::Int},
+    {"bool", Parameter::Kind::Bool},     {"State", Parameter::Kind::Tensor},
+    {"Int", Parameter::Kind::Tensor},    {"Index", Parameter::Kind::Index},
+    {"Seed", Parameter::Kind::Seed},     {"Cache", Parameter::Kind::Tensor}};
 
-constexpr StringRef kKindsHint =
-    "write Tensor[..., D], Bool[N, D], Int[B, T], State[C], Cache[S, D], float, Index, Seed, int or bool";
+constexpr StringRef kKindsHint = "write Tensor[..., D], Bool[N, D], Int[B, T], State[C], Cache[S, "
+                                 "D], float, Index, Seed, int or bool";
 
 bool isNone(const Expression &e) { return e.kind == Kind::Literal && e.value.is<None>(); }
 

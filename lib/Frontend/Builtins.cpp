@@ -85,8 +85,8 @@ std::vector<Builtin> allBuiltins() {
        notYet,
        /*updatesState=*/true},
   };
-  for (auto kind : {attentionBuiltins, elementwiseBuiltins, lossBuiltins, normBuiltins, randomBuiltins,
-                    reductionBuiltins, shapeBuiltins})
+  for (auto kind : {attentionBuiltins, elementwiseBuiltins, lossBuiltins, normBuiltins,
+                    randomBuiltins, reductionBuiltins, shapeBuiltins})
     llvm::append_range(all, kind());
   return all;
 }

@@ -13,7 +13,8 @@ namespace {
 Result<Tensor> labelsFor(const BuiltinCall &call, const Tensor &logits) {
   Emitter &emitter = call.emitter;
   if (!call[1].value.is<Tensor>() || !call[1].value.as<Tensor>()->isInt())
-    return emitter.expected(call[1], "an Int tensor of labels", "annotate the parameter as Int[...]");
+    return emitter.expected(call[1], "an Int tensor of labels",
+                            "annotate the parameter as Int[...]");
   const Tensor &labels = *call[1].value.as<Tensor>();
   Complaint complaint{.position = call.position,
                       .hint = "the classes are the last axis, and the labels have all the others"};
@@ -114,7 +115,8 @@ Result<Value> crossEntropy(const BuiltinCall &call) {
   CrossEntropy loss(call, logits, labels, ignored);
   if (*reduction == "none")
     return Value(emitter.reshape(call.position, {loss.ofEachRow()}, logits.shape().drop_back()));
-  return Value(emitter.reshape(call.position, {*reduction == "sum" ? loss.total() : loss.mean()}, {}));
+  return Value(
+      emitter.reshape(call.position, {*reduction == "sum" ? loss.total() : loss.mean()}, {}));
 }
 
 } // namespace

@@ -28,7 +28,9 @@ Value enter(Emitter &emitter, mlir::Block &block, const ast::Parameter &paramete
     return None{};
 
   const auto *tensor = std::get_if<TensorForm>(&form);
-  const DType type = tensor ? tensor->dtype : parameter.declared.isRuntimeInt() ? DType::I64 : DType::F64;
+  const DType type = tensor                              ? tensor->dtype
+                     : parameter.declared.isRuntimeInt() ? DType::I64
+                                                         : DType::F64;
   const mlir::Type element = emitter.typeFor(type);
   const mlir::Value argument =
       block.addArgument(TensorType::get(shape, element),
@@ -45,14 +47,18 @@ Value enter(Emitter &emitter, mlir::Block &block, const ast::Parameter &paramete
   }
   if (type == DType::Bool)
     return Tensor{argument};
-  const mlir::Value converted = emitter.convert(name.position, argument, isInteger(type) ? DType::I64 : emitter.computeType);
+  const mlir::Value converted =
+      emitter.convert(name.position, argument, isInteger(type) ? DType::I64 : emitter.computeType);
   emitter.name(converted, name.text, /*callDepth=*/0);
   if (!tensor)
     return Tensor{.value = converted, .isNumber = true};
   Tensor result{converted, type};
   if (parameter.declared.isState)
-    result.link = {emitter.states.emplace_back(std::make_shared<State>(State{
-        .name = name.text, .dtype = type, .value = converted, .isCache = parameter.declared.isCache}))};
+    result.link = {emitter.states.emplace_back(
+        std::make_shared<State>(State{.name = name.text,
+                                      .dtype = type,
+                                      .value = converted,
+                                      .isCache = parameter.declared.isCache}))};
   return result;
 }
 

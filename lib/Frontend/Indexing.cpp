@@ -127,14 +127,16 @@ bool arePicksApart(const Value &index) {
 
 Status checkIndex(const Emitter &emitter, const Argument &index) {
   const Value &value = index.value;
-  if (value.isNone() || value.is<Ellipsis>() || value.is<Slice>() || value.is<Size>() || isInt(value))
+  if (value.isNone() || value.is<Ellipsis>() || value.is<Slice>() || value.is<Size>() ||
+      isInt(value))
     return {};
   const auto *tensor = value.as<Tensor>();
-  return emitter.expected(index, "an integer, a slice, None, '...' or an Int tensor",
-                          tensor && tensor->isMask() ? "write where(mask, x, 0)"
- : tensor ? "index by an Int parameter or a view of one; arithmetic on it gives floats"
-                          : value.is<Tuple>()        ? "join slices with concat((a, b), axis)"
-                                                     : "use sizes, int parameters and '//'");
+  return emitter.expected(
+      index, "an integer, a slice, None, '...' or an Int tensor",
+      tensor && tensor->isMask() ? "write where(mask, x, 0)"
+      : tensor ? "index by an Int parameter or a view of one; arithmetic on it gives floats"
+      : value.is<Tuple>() ? "join slices with concat((a, b), axis)"
+                          : "use sizes, int parameters and '//'");
 }
 
 /// The indices with `...` written out, and a whole slice for each axis that they leave over.
@@ -215,7 +217,8 @@ Result<Value> subscript(Emitter &emitter, Position position, const Argument &obj
     NF_ASSIGN(tensor, given.isCache() ? wholeCache(given) : emitter.tensor(object));
     NF_ASSIGN(window, windowOf(emitter, tensor, index));
     NF_TRY(emitter.checkRank(window.shape.size(), position));
-    NF_ASSIGN(source, given.isCache() ? rowsSoFar(emitter, position, *given.link->state, window) : tensor);
+    NF_ASSIGN(source,
+              given.isCache() ? rowsSoFar(emitter, position, *given.link->state, window) : tensor);
     const Tensor part = view(emitter, position, source, window);
     return window.pick ? gather(emitter, position, part, *window.pick) : Value(part);
   }

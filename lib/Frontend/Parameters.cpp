@@ -85,7 +85,7 @@ Result<Value> admit(Emitter &emitter, const ast::Parameter &parameter, const Arg
   if ((value.isNone() && declared.isOptional) ||
       (declared.kind == Kind::Bool && value.is<bool>()) ||
       ((declared.kind == Kind::Int || declared.kind == Kind::Index) && value.is<Size>()) ||
- (declared.isCache && value.is<Tensor>() && value.as<Tensor>()->isCache()))
+      (declared.isCache && value.is<Tensor>() && value.as<Tensor>()->isCache()))
     return value;
   if (declared.kind == Kind::Seed && (value.is<Seed>() || value.is<Size>())) {
     NF_ASSIGN(seed, seedOf(emitter, argument));
@@ -95,7 +95,8 @@ Result<Value> admit(Emitter &emitter, const ast::Parameter &parameter, const Arg
     NF_ASSIGN(tensor, emitter.tensor(argument));
     if (tensor.link && !declared.isState)
       tensor.link->isWritable = false;
-    if (tensor.isMask() == declared.isMask && tensor.isInt() == declared.isInteger && declared.isState == isWritableState(tensor) &&
+    if (tensor.isMask() == declared.isMask && tensor.isInt() == declared.isInteger &&
+        declared.isState == isWritableState(tensor) &&
         (declared.kind == Kind::Tensor || (declared.kind == Kind::Float && tensor.rank() == 0)))
       return Value(tensor);
   }

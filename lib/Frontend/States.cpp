@@ -54,7 +54,8 @@ Status updateState(Emitter &emitter, const Argument &target, const Argument &val
   NF_ASSIGN(old, writable(emitter, target));
   if (old.isCache())
     return emitter.error(target.position, "a Cache can only be appended to",
-                         "write '" + old.link->state->name + "[pos:pos + T] = rows', or use a State");
+                         "write '" + old.link->state->name +
+                             "[pos:pos + T] = rows', or use a State");
   NF_ASSIGN(whole, spread(emitter, value, old));
   store(emitter, target.position, *old.link->state, whole);
   return {};

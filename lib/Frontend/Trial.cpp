@@ -17,7 +17,9 @@ std::vector<ArgumentForm> formsOf(const ast::Parameter &parameter, size_t restRa
   std::vector<ArgumentForm> forms;
   if (declared.kind == Parameter::Kind::Tensor) {
     const size_t rank = parameter.shape.sizes.size() + (parameter.shape.rest ? restRank : 0);
-    forms = {TensorForm{declared.isMask ? DType::Bool : declared.isInteger ? DType::I64 : DType::F32,
+    forms = {TensorForm{declared.isMask      ? DType::Bool
+                        : declared.isInteger ? DType::I64
+                                             : DType::F32,
                         Layout::rowMajor(static_cast<int>(rank))}};
   } else if (declared.kind == Parameter::Kind::Bool) {
     forms = {true, false};

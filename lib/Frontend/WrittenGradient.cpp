@@ -165,7 +165,8 @@ Result<Value> attachGradient(Emitter &emitter, const ast::Function &function,
   Tuple outputs;
   unsigned next = 0;
   for (const Tensor &tensor : tensors)
-    outputs.values.emplace_back(tensor.isMask() || tensor.isInt() ? tensor : tensor.viewedAs(op.getResult(next++)));
+    outputs.values.emplace_back(
+        tensor.isMask() || tensor.isInt() ? tensor : tensor.viewedAs(op.getResult(next++)));
   if (!results.value.is<Tuple>())
     return outputs.values.front();
   outputs.names = results.value.as<Tuple>()->names;

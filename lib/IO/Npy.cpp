@@ -12,11 +12,9 @@ namespace {
 
 constexpr StringRef kMagic = "\x93NUMPY";
 constexpr size_t kHeaderAlignment = 64;
-constexpr std::pair<StringRef, DType> kTypeCodes[] = {{"f2", DType::F16},
-                                                      {"f4", DType::F32},
-                                                      {"f8", DType::F64},
-                                                      {"b1", DType::Bool},
-                                                      {"i1", DType::I8}, {"i4", DType::I32}, {"i8", DType::I64}};
+constexpr std::pair<StringRef, DType> kTypeCodes[] = {
+    {"f2", DType::F16}, {"f4", DType::F32}, {"f8", DType::F64}, {"b1", DType::Bool},
+    {"i1", DType::I8},  {"i4", DType::I32}, {"i8", DType::I64}};
 
 struct Header {
   std::optional<StringRef> descr;
@@ -132,9 +130,10 @@ Result<Packing> parseHeader(const std::string &path, StringRef text) {
   for (auto [known, dtype] : kTypeCodes)
     if (code == known)
       return Packing{dtype, *header->shape, *header->fortranOrder, header->descr->starts_with(">")};
-  return fileError(path, "the element type '" + *header->descr + "' is not supported; " +
-                             (code == "V2" ? ".npy has no bf16, so use safetensors"
-                                           : "use float16, float32, float64, int32, int64 or bool"));
+  return fileError(path,
+                   "the element type '" + *header->descr + "' is not supported; " +
+                       (code == "V2" ? ".npy has no bf16, so use safetensors"
+                                     : "use float16, float32, float64, int32, int64 or bool"));
 }
 
 std::string headerFor(const TensorView &tensor, StringRef code) {

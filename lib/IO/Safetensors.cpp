@@ -23,7 +23,8 @@ constexpr StringRef kMetadataKey = "__metadata__";
 constexpr std::pair<StringRef, DType> kTypeNames[] = {
     {"F32", DType::F32},        {"F16", DType::F16},   {"BF16", DType::BF16},
     {"F64", DType::F64},        {"BOOL", DType::Bool}, {"F8_E4M3", DType::F8E4M3},
-    {"F8_E5M2", DType::F8E5M2}, {"I8", DType::I8}, {"I32", DType::I32}, {"I64", DType::I64}};
+    {"F8_E5M2", DType::F8E5M2}, {"I8", DType::I8},     {"I32", DType::I32},
+    {"I64", DType::I64}};
 
 /// The format's types are named for their bits, as in U8, BF16 and F8_E4M3.
 std::optional<int64_t> bitsOf(StringRef dtype) {

@@ -54,7 +54,9 @@ Array gather(const Array &input, Cursor cursor) {
 
 std::optional<int64_t> placeOf(double index, int64_t length) {
   const double place = index < 0 ? index + static_cast<double>(length) : index;
-  return place >= 0 && place < static_cast<double>(length) ? std::optional(static_cast<int64_t>(place)) : std::nullopt;
+  return place >= 0 && place < static_cast<double>(length)
+             ? std::optional(static_cast<int64_t>(place))
+             : std::nullopt;
 }
 
 } // namespace

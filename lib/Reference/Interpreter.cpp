@@ -203,8 +203,12 @@ private:
         .Case([&](SliceOp op) { return sliced(op, shape); })
         .Case([&](InsertOp op) { return inserted(op); })
         .Case([&](IotaOp) { return iota(shape); })
-        .Case([&](GatherOp op) { return pick(at(op.getInput()), at(op.getIndices()), shape, op.getAxis()); })
-        .Case([&](ScatterOp op) { return scatter(at(op.getInput()), at(op.getIndices()), shape, op.getAxis()); })
+        .Case([&](GatherOp op) {
+          return pick(at(op.getInput()), at(op.getIndices()), shape, op.getAxis());
+        })
+        .Case([&](ScatterOp op) {
+          return scatter(at(op.getInput()), at(op.getIndices()), shape, op.getAxis());
+        })
         .Case([&](ConcatOp op) { return joined(op, shape); })
         .Case([&](MeanOp op) { return mean(at(op.getInput()), op.getAxes()); })
         .Case([&](VarOp op) { return variance(at(op.getInput()), op.getAxes()); })
@@ -364,8 +368,10 @@ private:
     NF_ASSIGN(range, evaluate({demand.getLeast(), demand.getLimit()}));
     for (double value : at(demand.getIndices()).values) {
       const auto index = static_cast<int64_t>(std::clamp(value, -0x1p62, 0x1p62));
-      if ((index < range[0] || index >= range[1]) && demand.getIgnored() != static_cast<uint64_t>(index))
-        return invalidArgument("the index " + std::to_string(index) + " is out of range for a length of " + std::to_string(range[1]));
+      if ((index < range[0] || index >= range[1]) &&
+          demand.getIgnored() != static_cast<uint64_t>(index))
+        return invalidArgument("the index " + std::to_string(index) +
+                               " is out of range for a length of " + std::to_string(range[1]));
     }
     return {};
   }

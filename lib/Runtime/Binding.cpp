@@ -56,7 +56,9 @@ void SizeSolver::add(std::string tensor, int axis, Size declared, int64_t actual
 
 Status SizeSolver::addPosition(const std::string &name, int64_t value) {
   positions_[name] = value;
-  return value >= 0 ? Status() : invalidArgument(name + " is " + std::to_string(value) + ", but an Index cannot be negative");
+  return value >= 0 ? Status()
+                    : invalidArgument(name + " is " + std::to_string(value) +
+                                      ", but an Index cannot be negative");
 }
 
 Result<SymbolValues> SizeSolver::solve() const {
@@ -255,6 +257,18 @@ DType usualCotangentType(DType result, const Signature &signature) {
     if (const auto *tensor = std::get_if<TensorForm>(&form); tensor && isFloat(tensor->dtype))
       return tensor->dtype;
   return DType::F32;
+}
+
+std::vector<Argument> assumeCacheBuffers(Call &call) {
+  std::vector<Argument> buffers(call.arguments.size());
+  for (const Plan::Append &append : call.forward->appends()) {
+    TensorView view = call.forward->arguments()[append.parameter].tensor;
+    view.dtype = usualCacheGradientType(view.dtype);
+    buffers[append.parameter] = view;
+    call.accumulated |= only(append.parameter);
+  }
+  call.outputs = buffers;
+  return buffers;
 }
 
 std::string describe(const Operand &operand) {

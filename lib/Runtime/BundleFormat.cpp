@@ -266,7 +266,8 @@ bool isConsistent(const Variant &variant, const Bundle::Entry &entry) {
     if (!isConsistent(launch, program))
       return false;
   for (const IndexCheck &check : program.indexChecks)
-    if (!isIndex(check.operand, program.operands.size()) || check.sizes.size() != check.strides.size() ||
+    if (!isIndex(check.operand, program.operands.size()) ||
+        check.sizes.size() != check.strides.size() ||
         program.operands[check.operand].role != Operand::Role::Parameter ||
         !isInteger(program.operands[check.operand].dtype))
       return false;

@@ -105,19 +105,22 @@ Status validateKind(const Parameter &parameter, const Argument &argument) {
   // In the order of Argument::Kind, and of Parameter::Kind.
   static constexpr const char *kGiven[] = {"None",   "a tensor", "a float",
                                            "an int", "a bool",   "a run-time int"};
-  static constexpr Argument::Kind kWanted[] = {Argument::Kind::Tensor, Argument::Kind::Float,
-                                               Argument::Kind::Int, Argument::Kind::Bool,
-                                               Argument::Kind::RuntimeInt, Argument::Kind::RuntimeInt};
+  static constexpr Argument::Kind kWanted[] = {
+      Argument::Kind::Tensor, Argument::Kind::Float,      Argument::Kind::Int,
+      Argument::Kind::Bool,   Argument::Kind::RuntimeInt, Argument::Kind::RuntimeInt};
   if (argument.isTensor() && isQuantised(argument.tensor.dtype))
     return invalidArgument(parameter.name + " holds " + std::string(nameOf(argument.tensor.dtype)) +
                            ", a type that only a result can have");
   if (argument.constant && parameter.isState)
-    return invalidArgument(parameter.name + (parameter.isCache ? " is a Cache" : " is a State") + ", so it cannot be a constant");
+    return invalidArgument(parameter.name + (parameter.isCache ? " is a Cache" : " is a State") +
+                           ", so it cannot be a constant");
   if (argument.kind == kWanted[static_cast<int>(parameter.kind)] ||
       (argument.kind == Argument::Kind::None && parameter.isOptional))
     return {};
   if (parameter.isRuntimeInt() && argument.kind == Argument::Kind::Int)
-    return invalidArgument(parameter.name + (parameter.kind == Parameter::Kind::Seed ? " is a Seed" : " is an Index") + ", so its kind must be NF_RUNTIME_INT, or Argument::Kind::RuntimeInt");
+    return invalidArgument(
+        parameter.name + (parameter.kind == Parameter::Kind::Seed ? " is a Seed" : " is an Index") +
+        ", so its kind must be NF_RUNTIME_INT, or Argument::Kind::RuntimeInt");
   return invalidArgument(parameter.name + " must be " + parameter.annotation + ", not " +
                          kGiven[static_cast<int>(argument.kind)]);
 }
@@ -172,6 +175,13 @@ ParameterSet Function::differentiable(std::span<const Argument> arguments) const
   for (size_t i = 0; i < std::min({parameters_.size(), arguments.size(), kMaxParameters}); ++i)
     if (!parameters_[i].canHaveGradient() || arguments[i].constant)
       set &= ~only(i);
+  return set;
+}
+
+ParameterSet Function::caches(std::span<const Argument> arguments) const {
+  ParameterSet set = 0;
+  for (size_t i = 0; i < std::min({parameters_.size(), arguments.size(), kMaxParameters}); ++i)
+    set |= parameters_[i].isCache && arguments[i].isTensor() ? only(i) : 0;
   return set;
 }
 
@@ -230,9 +240,11 @@ Status Function::validate(const Call &call) const {
       NF_TRY(validateTensor(parameters_[i].name, call.arguments[i]));
     if (parameters_[i].isCache && call.arguments[i].isTensor() && call.gradients != 0 &&
         !contains(call.forward ? call.accumulated : call.gradients, i))
-      return invalidArgument(parameters_[i].name + " is a Cache, which carries gradients between steps, so " +
-                             (call.forward ? "its gradient must go into a buffer that all the steps share, zero at first"
-                                           : "its gradient must be asked for with the others"));
+      return invalidArgument(
+          parameters_[i].name + " is a Cache, which carries gradients between steps, so " +
+          (call.forward
+               ? "its gradient must go into a buffer that all the steps share, zero at first"
+               : "its gradient must be asked for with the others"));
     if (contains(impossible, i))
       return invalidArgument(parameters_[i].name +
                              (parameters_[i].isState       ? " is a State"
@@ -268,7 +280,8 @@ Status Function::validateBackward(const Call &call) const {
 
   for (size_t i = 0; i < parameters_.size(); ++i) {
     const Argument &argument = call.arguments[i], &before = forward.arguments()[i];
-    if (argument.kind != before.kind || (argument.integer != before.integer && parameters_[i].kind != Parameter::Kind::Seed) ||
+    if (argument.kind != before.kind ||
+        (argument.integer != before.integer && parameters_[i].kind != Parameter::Kind::Seed) ||
         (argument.isTensor() && !argument.tensor.isLaidOutAs(before.tensor)))
       return invalidArgument(parameters_[i].name + " is not as it was in the forward call");
     if (!contains(call.gradients, i))
@@ -310,12 +323,7 @@ Result<Explanation> Function::explain(std::span<const Argument> arguments, Param
     return explanation;
   call.forward = plan.get();
   call.cotangents = cotangents;
-  std::vector<Argument> buffers(arguments.size());
-  for (const Plan::Append &append : plan->appends()) {
-    buffers[append.parameter] = plan->arguments()[append.parameter];
-    call.accumulated |= only(append.parameter);
-  }
-  call.outputs = buffers;
+  const std::vector<Argument> buffers = assumeCacheBuffers(call);
   NF_ASSIGN(backward, source_->select(call, device));
   explanation.add(backward.variant->program, backward.symbols, /*isBackward=*/true);
   return explanation;

@@ -14,8 +14,9 @@ Result<IndexRange> IndexRange::bind(const IndexCheck &check, const Operand &oper
   range.check_ = &check;
   range.operand_ = &operand;
   range.part_ = view;
-  for (auto [value, size] : {std::pair(&range.offset_, &check.offset), std::pair(&range.least_, &check.least),
-                             std::pair(&range.limit_, &check.limit)}) {
+  for (auto [value, size] :
+       {std::pair(&range.offset_, &check.offset), std::pair(&range.least_, &check.least),
+        std::pair(&range.limit_, &check.limit)}) {
     std::optional<int64_t> found = size->evaluate(symbols);
     if (!found)
       return invalidArgument("these arguments leave " + size->str() + " unknown or too large");

@@ -1,5 +1,6 @@
 #include "normfuse/Runtime/Kernel.h"
 
+#include "normfuse/Runtime/Binding.h"
 #include "normfuse/Runtime/Scratch.h"
 
 namespace nf {
@@ -73,12 +74,7 @@ Result<std::vector<NamedTensor>> Pullback::allocateGradients(List<Argument> cota
             .gradients = gradients_,
             .forward = plan_.get(),
             .cotangents = cotangents};
-  std::vector<Argument> buffers(arguments_.size());
-  for (const Plan::Append &append : plan_->appends()) {
-    buffers[append.parameter] = plan_->arguments()[append.parameter];
-    call.accumulated |= only(append.parameter);
-  }
-  call.outputs = buffers;
+  const std::vector<Argument> buffers = assumeCacheBuffers(call);
   return allocateOutputs(*function_, call, plan_->device());
 }
 
@@ -116,7 +112,7 @@ Result<ParameterSet> Kernel::select(List<std::string_view> names,
                                     std::span<const Argument> arguments) const {
   if (names.empty())
     return function_->differentiable(arguments);
-  ParameterSet set = 0;
+  ParameterSet set = function_->caches(arguments);
   for (std::string_view name : names) {
     NF_ASSIGN(position, function_->positionOf(name));
     set |= position < kMaxParameters ? only(position) : 0;

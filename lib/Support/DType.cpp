@@ -26,7 +26,8 @@ T nearestInteger(double value) {
   using Limits = std::numeric_limits<T>;
   if (value >= static_cast<double>(Limits::max()))
     return Limits::max();
-  return std::isnan(value) ? 0 : static_cast<T>(std::nearbyint(std::max<double>(value, Limits::min())));
+  return std::isnan(value) ? 0
+                           : static_cast<T>(std::nearbyint(std::max<double>(value, Limits::min())));
 }
 
 struct Description {
@@ -37,7 +38,8 @@ struct Description {
 constexpr Description kTypes[] = {{DType::F32, "f32", 4},       {DType::F16, "f16", 2},
                                   {DType::BF16, "bf16", 2},     {DType::F64, "f64", 8},
                                   {DType::Bool, "i1", 1},       {DType::F8E4M3, "f8e4m3", 1},
-                                  {DType::F8E5M2, "f8e5m2", 1}, {DType::I8, "i8", 1}, {DType::I32, "i32", 4}, {DType::I64, "i64", 8}};
+                                  {DType::F8E5M2, "f8e5m2", 1}, {DType::I8, "i8", 1},
+                                  {DType::I32, "i32", 4},       {DType::I64, "i64", 8}};
 
 } // namespace
 
@@ -95,7 +97,8 @@ double loadElement(DType type, const void *address) {
   if (type == DType::I8)
     return read<int8_t>(address);
   if (isInteger(type))
-    return type == DType::I32 ? read<int32_t>(address) : static_cast<double>(read<int64_t>(address));
+    return type == DType::I32 ? read<int32_t>(address)
+                              : static_cast<double>(read<int64_t>(address));
   return SmallFloat::of(type).decode(isQuantised(type) ? read<uint8_t>(address)
                                                        : read<uint16_t>(address));
 }

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ._core import Error, Record
@@ -14,16 +14,24 @@ class Pullback:
     """The backward pass of one call. It may be called any number of times."""
 
     def __init__(
-        self, kernel: Kernel, record: Record, saved: tuple[Any, ...], gradients: int
+        self,
+        kernel: Kernel,
+        record: Record,
+        saved: tuple[Any, ...],
+        gradients: int,
+        caches: Sequence[Any] = (),
     ) -> None:
         self._kernel, self._record, self._saved, self._gradients = kernel, record, saved, gradients
         self._results = record.result_names
-        self._versions = [(t, version) for t in saved if (version := version_of(t)) is not None]
+        # Later steps append to a Cache, and the record itself watches its rows.
+        fixed = [t for t in saved if not any(t is cache for cache in caches)] if caches else saved
+        self._versions = [(t, version) for t in fixed if (version := version_of(t)) is not None]
 
     def __call__(self, *cotangents: Any, into: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """Takes the gradient of each result, or None, and gives those of the parameters by name.
 
         A gradient that `into` names is added to that buffer, which is then its entry.
+        It must name each Cache.
         """
         names = self._kernel._names
         into = {} if into is None else into
@@ -84,4 +92,7 @@ def vjp(
                 raise Error(f"wrt names {name!r}, which is no parameter of {kernel.__name__}")
             gradients |= 1 << kernel._names.index(name)
     results, saved, record = kernel._forward(arguments, gradients)
-    return results, Pullback(kernel, record, saved, gradients)
+    caches = record.caches
+    for position in caches:
+        gradients |= 1 << position
+    return results, Pullback(kernel, record, saved, gradients, [arguments[i] for i in caches])

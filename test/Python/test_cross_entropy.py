@@ -1,6 +1,5 @@
 """cross_entropy against PyTorch's, in f64."""
 
-
 import pytest
 
 import normfuse as nf

@@ -1,6 +1,5 @@
 """Int tensors: indexing by them, its gradient, and their range."""
 
-
 import numpy as np
 import pytest
 

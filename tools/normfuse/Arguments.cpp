@@ -172,7 +172,9 @@ void drawIndices(const Plan &plan, std::span<const Parameter> parameters, const 
       continue;
     std::mt19937_64 engine(llvm::xxh3_64bits(name) + seed);
     const TensorView &view = values.arguments[position].tensor;
-    io::forEachElement(view, [&](char *at) { storeElement(view.dtype, at, static_cast<double>(engine() % limit)); });
+    io::forEachElement(view, [&](char *at) {
+      storeElement(view.dtype, at, static_cast<double>(engine() % limit));
+    });
   }
 }
 
@@ -196,7 +198,8 @@ Result<Tensor> randomTensor(const TensorView &like, llvm::StringRef name, uint64
   int64_t drawn = std::min(bytes, kPeriod * width);
   for (int64_t at = 0; at < drawn; at += width) {
     double value = normal(engine);
-    storeElement(tensor.dtype, memory + at, tensor.dtype == DType::Bool || isInteger(tensor.dtype) ? value > 0 : value);
+    storeElement(tensor.dtype, memory + at,
+                 tensor.dtype == DType::Bool || isInteger(tensor.dtype) ? value > 0 : value);
   }
   for (int64_t at = drawn; at < bytes; at += drawn)
     std::memcpy(memory + at, memory, std::min(drawn, bytes - at));

@@ -31,7 +31,8 @@ void drawIndices(const Plan &plan, std::span<const Parameter> parameters, const 
 /// A file's tensor, or random data of a type.
 Result<Tensor> loadTensor(const Assignment &given, uint64_t seed);
 
-/// Standard normal values, or fair coins for a mask or integers, that depend on the name and the seed alone.
+/// Standard normal values, or fair coins for a mask or integers, that depend on the name and the
+/// seed alone.
 Result<Tensor> randomTensor(const TensorView &like, llvm::StringRef name, uint64_t seed);
 
 } // namespace nf::tool

@@ -53,6 +53,15 @@ Result<TensorView> evaluate(const Operand &operand, const SymbolValues &symbols)
 /// first tensor's.
 DType usualCotangentType(DType result, const Signature &signature);
 
+/// Every step adds to the gradient of a Cache, which 16 bits would round each time.
+inline DType usualCacheGradientType(DType cache) {
+  return cache == DType::F64 ? cache : DType::F32;
+}
+
+/// Makes a backward call, which is only to be prepared, add the gradient of each Cache to a buffer
+/// of that type. The call refers to the result.
+[[nodiscard]] std::vector<Argument> assumeCacheBuffers(Call &call);
+
 /// Whether the operand's earlier contents mean nothing, unlike a State's or a running total's.
 inline bool isNewOutput(const Operand &operand) {
   return operand.isWritten && !operand.isRead && operand.role != Operand::Role::Parameter;

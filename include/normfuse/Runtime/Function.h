@@ -42,8 +42,9 @@ public:
   }
 
   /// The arguments that can have a gradient: float tensors that are not State.
-  /// A call that wants any gradient must want that of each Cache, and add it to a buffer.
   ParameterSet differentiable(std::span<const Argument> arguments) const;
+  /// A call that wants any gradient must want those of these, and add them to buffers.
+  ParameterSet caches(std::span<const Argument> arguments) const;
 
   /// The plan of an earlier call like this one, or null. Allocates nothing.
   std::shared_ptr<const Plan> lookup(const Call &call, const Device &device) const;

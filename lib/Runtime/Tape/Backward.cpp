@@ -63,7 +63,9 @@ private:
     auto cacheOf = [&](const Plan::Append &append) -> Block & {
       return blocks_[forward.arguments.origins[append.parameter].block];
     };
-    auto isPending = [&](const Plan::Append &append) { return append.begin < cacheOf(append).pendingRows; };
+    auto isPending = [&](const Plan::Append &append) {
+      return append.begin < cacheOf(append).pendingRows;
+    };
     if (forward.gradients == 0 || (std::ranges::none_of(cotangents.values, &Argument::isTensor) &&
                                    std::ranges::none_of(forward.plan->appends(), isPending)))
       return {};
@@ -78,7 +80,8 @@ private:
         if (contains(left, i) && taken.insert(forward.arguments.origins[i].block).second)
           wanted |= only(i);
       if (wanted != left && !forward.plan->appends().empty())
-        return invalidArgument("a call with a Cache cannot take one tensor twice, if it has a gradient");
+        return invalidArgument(
+            "a call with a Cache cannot take one tensor twice, if it has a gradient");
       NF_TRY(differentiate(index, cotangents, wanted));
       left &= ~wanted;
     }
@@ -92,9 +95,8 @@ private:
     Item &buffer = block.gradient.buffer;
     if (!buffer.value.isTensor()) {
       TensorView like = denseLike(block.view);
-      // Every step adds to the gradient of a Cache, which 16 bits would round each time.
-      if (block.kind == Block::Kind::Cache && like.dtype != DType::F64)
-        like.dtype = DType::F32;
+      if (block.kind == Block::Kind::Cache)
+        like.dtype = usualCacheGradientType(like.dtype);
       buffer = recording_.allocate(like);
       blocks_.back().isKept = block.kind == Block::Kind::Parameter;
     }
@@ -126,7 +128,8 @@ private:
       Block::Sum &sum = blocks_[forward.arguments.origins[i].block].gradient;
       hasValue |= sum.hasValue ? only(i) : 0;
       // Only a buffer that is added to may have another type or layout.
-      if (forward.function->parameters()[i].isCache || !buffer.value.tensor.isLaidOutAs(denseLike(forward.arguments.values[i].tensor)))
+      if (forward.function->parameters()[i].isCache ||
+          !buffer.value.tensor.isLaidOutAs(denseLike(forward.arguments.values[i].tensor)))
         entry.accumulated |= only(i);
       sum.hasValue = sum.isReached = true;
     }

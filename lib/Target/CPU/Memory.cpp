@@ -100,7 +100,8 @@ Value Access::loadShifted(Int shifts, Value mask) const {
 }
 
 Int Access::laneSteps() const {
-  return b_.iota(pack_.lanes, b_.getI64Type()) * Int(b_, b_.spread(b_.size(stride_).value(), pack_.lanes));
+  return b_.iota(pack_.lanes, b_.getI64Type()) *
+         Int(b_, b_.spread(b_.size(stride_).value(), pack_.lanes));
 }
 
 Value Access::gather(Int steps, Value mask) const {

@@ -155,7 +155,8 @@ Value Scope::emitPicked(kernel::LoadOp op, const Pack &pack) const {
   Int pick(b_, (*this)[op.getPick()]), pitch = b_.size(*op.getPitch());
   if (isa<VectorType>(pick.value().getType()))
     return Access(b_, first, op.getType(), stride, pack)
-        .loadShifted(pick * Int(b_, b_.spread(pitch.value(), pack.lanes)), b_.spread(mask, pack.lanes));
+        .loadShifted(pick * Int(b_, b_.spread(pitch.value(), pack.lanes)),
+                     b_.spread(mask, pack.lanes));
   first = b_.advance(first, carrierOf(op.getType()), pick * pitch);
   return Access(b_, first, op.getType(), stride, pack).load(mask);
 }

@@ -40,7 +40,10 @@ ScheduledLaunch emitSort(kernel::SortOp op, const Processor &processor) {
       b.store(place.value(), b.advance(b.argument(op.getOrder()), word, slot));
     });
   });
-  return {{.arguments = b.finish(), .tasks = 1, .threads = 1, .schedule = "counting sort of the indices"}};
+  return {{.arguments = b.finish(),
+           .tasks = 1,
+           .threads = 1,
+           .schedule = "counting sort of the indices"}};
 }
 
 } // namespace nf::cpu

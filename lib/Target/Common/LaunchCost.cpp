@@ -18,7 +18,8 @@ static bool changesAlong(Value value, size_t axis) {
   Operation *op = value.getDefiningOp();
   ArrayRef<Size> strides = op ? kernel::stridesOf(op) : ArrayRef<Size>();
   return (!strides.empty() && strides[axis] != 0) ||
-         (op && llvm::any_of(op->getOperands(), [&](Value used) { return changesAlong(used, axis); }));
+         (op &&
+          llvm::any_of(op->getOperands(), [&](Value used) { return changesAlong(used, axis); }));
 }
 
 /// How many different elements a load, store or total touches.
@@ -26,7 +27,8 @@ static Size elementsTouched(kernel::NestOp nest, Operation *op) {
   Size count = 1;
   auto axes = llvm::concat<const Size>(nest.getRows(), nest.getColumns());
   auto load = dyn_cast<kernel::LoadOp>(op);
-  for (auto [axis, size, stride] : llvm::zip(llvm::seq(kernel::stridesOf(op).size()), axes, kernel::stridesOf(op)))
+  for (auto [axis, size, stride] :
+       llvm::zip(llvm::seq(kernel::stridesOf(op).size()), axes, kernel::stridesOf(op)))
     if (stride != 0 || (load && load.getPick() && changesAlong(load.getPick(), axis)))
       count *= size;
   return count;

@@ -113,10 +113,12 @@ Value Scope::emitCollect(kernel::CollectOp op, const Pack &pack) {
       }
       return {b_.combine(ReduceKind::Sum, running[0], b_.fold(ReduceKind::Sum, terms))};
     };
-    return b_.loop(boundOf(op.getBegin()), end, b_.size(kTermsInFlight), b_.zero(type), addBatch)[0];
+    return b_.loop(boundOf(op.getBegin()), end, b_.size(kTermsInFlight), b_.zero(type),
+                   addBatch)[0];
   };
   auto ofLane = [&](int lane) {
-    return sumOf(lane, op.getType(), [&](const Access &from, const Pack &at) { return from.loadOne(at, lane); });
+    return sumOf(lane, op.getType(),
+                 [&](const Access &from, const Pack &at) { return from.loadOne(at, lane); });
   };
 
   if (!packing_.isVector(op))

@@ -29,16 +29,19 @@ public:
     b.store(key.value(), b.advance(shared, word_, b.thread()));
     b.barrier();
     b.when(exists, [&] {
-      Values rank = b.loop(keys.like(0), keys, keys.like(1), keys.like(0).value(), [&](Int other, const Values &below) {
-        Int sofar(b, below[0]);
-        return Values{b.select(load(b, shared, other) < key, (sofar + 1).value(), sofar.value())};
-      });
+      Values rank = b.loop(keys.like(0), keys, keys.like(1), keys.like(0).value(),
+                           [&](Int other, const Values &below) {
+                             Int sofar(b, below[0]);
+                             return Values{b.select(load(b, shared, other) < key,
+                                                    (sofar + 1).value(), sofar.value())};
+                           });
       b.store(key.value(), b.advance(b.argument(tiles_), word_, first + Int(b, rank[0])));
     });
     Launch launch{.tasks = ceilDiv(count_, kTileKeys),
                   .threads = kTileKeys,
                   .schedule = "sort of each tile of indices",
-                  .bytesMoved = kernel::bytesOf(op_.getIndices(), count_) + kernel::bytesOf(tiles_, count_)};
+                  .bytesMoved =
+                      kernel::bytesOf(op_.getIndices(), count_) + kernel::bytesOf(tiles_, count_)};
     b.finish(launch);
     return launch;
   }
@@ -50,16 +53,22 @@ public:
     Int own = b.block().wide() * kMapThreads + b.thread(), count = b.size(count_);
     b.when(own < b.size(threads), [&] {
       Value hasKey = own < count;
-      Values key = b.updateWhen(hasKey, ((own - count) * count).value(), [&] {
-        return Values{load(b, b.argument(tiles_), own).value()};
-      });
+      Values key = b.updateWhen(hasKey, ((own - count) * count).value(),
+                                [&] { return Values{load(b, b.argument(tiles_), own).value()}; });
       Int rank = keysBelow(b, {b, key[0]});
       b.either(
           hasKey,
-          [&] { b.store((Int(b, key[0]) % count_).value(), b.advance(b.argument(op_.getOrder()), word_, rank)); },
-          [&] { b.store(rank.value(), b.advance(b.argument(op_.getStarts()), word_, own - count)); });
+          [&] {
+            b.store((Int(b, key[0]) % count_).value(),
+                    b.advance(b.argument(op_.getOrder()), word_, rank));
+          },
+          [&] {
+            b.store(rank.value(), b.advance(b.argument(op_.getStarts()), word_, own - count));
+          });
     });
-    Launch launch{.tasks = ceilDiv(threads, kMapThreads), .threads = kMapThreads, .schedule = "merge of the tiles by rank"};
+    Launch launch{.tasks = ceilDiv(threads, kMapThreads),
+                  .threads = kMapThreads,
+                  .schedule = "merge of the tiles by rank"};
     b.finish(launch);
     return launch;
   }
@@ -73,7 +82,8 @@ private:
   Int keyAt(KernelBuilder &b, Int place) {
     Type element = kernel::elementTypeOf(op_.getIndices());
     Int position = b.size(op_.getOffset()) + place * b.size(op_.getStride());
-    Int index = Int(b, b.load(element, b.advance(b.argument(op_.getIndices()), element, position))).wide();
+    Int index =
+        Int(b, b.load(element, b.advance(b.argument(op_.getIndices()), element, position))).wide();
     Int limit = b.size(op_.getLimit());
     Value wrapped = b.select(index < 0, (index + limit).value(), index.value());
     return Int(b, arith::MinUIOp::create(b, wrapped, limit.value())) * b.size(count_) + place;
@@ -81,14 +91,16 @@ private:
 
   Int keysBelow(KernelBuilder &b, Int key) {
     Int count = b.size(count_), zero = b.size(0);
-    Values total = b.loop(zero, count, b.size(kTileKeys), zero.value(), [&](Int first, const Values &before) {
-      Int end = (first + kTileKeys).min(count), at = first;
-      for (int step = kTileKeys; step > 0; step /= 2) {
-        Int next = (at + step).min(end);
-        at = {b, b.select(load(b, b.argument(tiles_), next - 1) < key, next.value(), at.value())};
-      }
-      return Values{(Int(b, before[0]) + at - first).value()};
-    });
+    Values total =
+        b.loop(zero, count, b.size(kTileKeys), zero.value(), [&](Int first, const Values &before) {
+          Int end = (first + kTileKeys).min(count), at = first;
+          for (int step = kTileKeys; step > 0; step /= 2) {
+            Int next = (at + step).min(end);
+            at = {b,
+                  b.select(load(b, b.argument(tiles_), next - 1) < key, next.value(), at.value())};
+          }
+          return Values{(Int(b, before[0]) + at - first).value()};
+        });
     return {b, total[0]};
   }
 

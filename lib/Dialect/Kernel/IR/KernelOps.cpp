@@ -141,7 +141,8 @@ LogicalResult ProductOp::verifyRegions() {
 }
 
 LogicalResult LaunchOp::verifyRegions() {
-  if (llvm::hasSingleElement(*getBody()) && (productOf(*this) || chainOf(*this) || isa<SortOp>(getBody()->front())))
+  if (llvm::hasSingleElement(*getBody()) &&
+      (productOf(*this) || chainOf(*this) || isa<SortOp>(getBody()->front())))
     return success();
   if (getBody()->empty() || !llvm::all_of(*getBody(), llvm::IsaPred<NestOp>))
     return emitOpError("must hold nests and nothing else, or one product");

@@ -118,8 +118,9 @@ Type TensorType::parse(AsmParser &parser) {
     return {};
   TensorType type = get(shape.getValue(), element);
   if (elementTypeOf(parser.getContext(), dtypeOf(element)) != element) {
-    parser.emitError(parser.getNameLoc(),
-                     "expected elements of f16, bf16, f32, f64, f8E4M3FN, f8E5M2, i8, i1, i32 or i64");
+    parser.emitError(
+        parser.getNameLoc(),
+        "expected elements of f16, bf16, f32, f64, f8E4M3FN, f8E5M2, i8, i1, i32 or i64");
     return {};
   }
   return type;
@@ -159,8 +160,8 @@ Type elementTypeOf(MLIRContext *context, DType type) {
 }
 
 DType dtypeOf(Type type) {
-  for (DType known :
-       {DType::F32, DType::F16, DType::BF16, DType::F64, DType::F8E4M3, DType::F8E5M2, DType::I8, DType::I32, DType::I64})
+  for (DType known : {DType::F32, DType::F16, DType::BF16, DType::F64, DType::F8E4M3, DType::F8E5M2,
+                      DType::I8, DType::I32, DType::I64})
     if (elementTypeOf(type.getContext(), known) == type)
       return known;
   return DType::Bool;

@@ -125,10 +125,9 @@ LogicalResult AttentionOp::verify() {
   if (getMask() && !broadcastsTo(shapeOf(getMask()), shape))
     return emitOpError("needs a mask that broadcasts to ") << str(shape);
   shape.back() = values.back();
-  return require(*this,
-                 shapeOf(*this) == ArrayRef(shape) &&
-                     getScale().getType() == getType().withShape({}),
-                 "must have the shape " + str(shape) + ", and a scale of rank 0 and its type");
+  return require(
+      *this, shapeOf(*this) == ArrayRef(shape) && getScale().getType() == getType().withShape({}),
+      "must have the shape " + str(shape) + ", and a scale of rank 0 and its type");
 }
 
 LogicalResult DropoutOp::verify() {
@@ -137,8 +136,10 @@ LogicalResult DropoutOp::verify() {
 }
 
 LogicalResult RoundOp::verify() {
-  return require(*this, !llvm::is_contained({DType::F64, DType::Bool, DType::I32, DType::I64}, dtypeOf(getTo())),
-                 "must round to f32 or a narrower type in memory");
+  return require(
+      *this,
+      !llvm::is_contained({DType::F64, DType::Bool, DType::I32, DType::I64}, dtypeOf(getTo())),
+      "must round to f32 or a narrower type in memory");
 }
 
 LogicalResult ConvertOp::verify() {
@@ -239,7 +240,8 @@ LogicalResult GatherOp::verify() {
     isOwn = axis == getAxis() + 1 || isOwn;
     isOwn &= shape[axis] == 1;
     if (size != 1 && !isOwn)
-      return emitOpError("needs indices with axes of their own, just after the one that they pick along");
+      return emitOpError(
+          "needs indices with axes of their own, just after the one that they pick along");
     shape[axis] *= size;
   }
   return require(*this, shapeOf(*this) == ArrayRef(shape), "must have the shape " + str(shape));
@@ -250,7 +252,8 @@ LogicalResult ScatterOp::verify() {
     return failure();
   Shape shape(shapeOf(getInput())), indices(shape.size(), 1);
   indices[getAxis()] = std::exchange(shape[getAxis()], shapeOf(*this)[getAxis()]);
-  return require(*this, shapeOf(getIndices()) == ArrayRef(indices) && shapeOf(*this) == ArrayRef(shape),
+  return require(*this,
+                 shapeOf(getIndices()) == ArrayRef(indices) && shapeOf(*this) == ArrayRef(shape),
                  "needs one index for each place along the axis, and must keep the other axes");
 }
 

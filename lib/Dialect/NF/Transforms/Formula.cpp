@@ -129,7 +129,8 @@ std::optional<Size> divisorOfCentred(Value value, ArrayRef<int64_t> axes) {
 DenseSet<Value> backwardValues(func::FuncOp function) {
   DenseSet<Value> values;
   for (BlockArgument argument : function.getArguments())
-    if (llvm::is_contained({Port::Role::Cotangent, Port::Role::Gradient}, Port::ofArgument(function, argument.getArgNumber()).role))
+    if (llvm::is_contained({Port::Role::Cotangent, Port::Role::Gradient},
+                           Port::ofArgument(function, argument.getArgNumber()).role))
       values.insert(argument);
   for (Operation &op : function.front())
     if (llvm::any_of(op.getOperands(), [&](Value operand) { return values.contains(operand); }))

@@ -247,7 +247,8 @@ private:
       return counts;
     for (auto [axis, count] : llvm::enumerate(counts))
       for (Value operand : op->getOperands())
-        if (!shapeOf(operand).empty() && shapeOf(op->getResult(0))[axis] == 1 && !isPickedAxis(op, axis))
+        if (!shapeOf(operand).empty() && shapeOf(op->getResult(0))[axis] == 1 &&
+            !isPickedAxis(op, axis))
           count = std::max(count, refined_[operand].counts[axis]);
     return counts;
   }

@@ -209,7 +209,8 @@ private:
     auto isCarried = [&](OpOperand &operand) {
       return axisBehind(operand, family_.axes.at(result)).has_value();
     };
-    if (family_.axes.contains(result) && (!isa<ReshapeOp, ScatterOp>(op) || isCarried(op->getOpOperand(0)))) {
+    if (family_.axes.contains(result) &&
+        (!isa<ReshapeOp, ScatterOp>(op) || isCarried(op->getOpOperand(0)))) {
       Parts parts = llvm::map_to_vector<kMaxParts>(
           llvm::seq(countOf(result)), [&](int64_t part) { return buildPart(op, part); });
       parts_[result] = std::move(parts);

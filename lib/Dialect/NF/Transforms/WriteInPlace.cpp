@@ -25,7 +25,8 @@ InsertOp insertionBehind(Value result, Value argument) {
 /// Makes the users of `value`, which is what `memory` holds once it is rounded, read that instead.
 void readBack(Value value, Value memory, Type stored) {
   for (Operation *user : llvm::to_vector(value.getUsers()))
-    if (auto round = dyn_cast<RoundOp>(user); round ? round.getTo() == stored : isa<StopGradientOp>(user))
+    if (auto round = dyn_cast<RoundOp>(user);
+        round ? round.getTo() == stored : isa<StopGradientOp>(user))
       readBack(user->getResult(0), memory, stored);
   value.replaceAllUsesWith(memory);
 }
@@ -58,7 +59,8 @@ void writeInPlace(func::FuncOp function, Value &result, Port &port) {
 
 struct WriteInPlacePass : FormulaPass<WriteInPlacePass> {
   static constexpr StringLiteral kName = "nf-write-in-place";
-  static constexpr StringLiteral kSummary = "Store only the part of an argument that a result changes";
+  static constexpr StringLiteral kSummary =
+      "Store only the part of an argument that a result changes";
 
   static void run(func::FuncOp function) {
     SmallVector<Port, 4> ports;

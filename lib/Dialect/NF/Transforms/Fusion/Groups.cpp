@@ -176,7 +176,8 @@ private:
     SetVector<Member *> unfinished;
     for (Member &reader : members_)
       for (const Read &read : reader.reads)
-        if (!read.isOnlyOrder && isUnfinished(read.producer) && !canFinish(*groupOf_[&reader], *read.producer))
+        if (!read.isOnlyOrder && isUnfinished(read.producer) &&
+            !canFinish(*groupOf_[&reader], *read.producer))
           unfinished.insert(read.producer);
     for (Member *sum : unfinished)
       start(members_.interposeCopy(*sum));

@@ -120,8 +120,10 @@ void Members::orderOverwrites(func::FuncOp function) {
       if (llvm::is_contained(parts, &reader) || llvm::none_of(reader.reads, isOfArgument))
         continue;
       for (Member *part : parts) {
-        auto [earlier, later] = timing == Port::Timing::First ? std::pair(part, &reader) : std::pair(&reader, part);
-        later->reads.push_back({.source = earlier->value(), .producer = earlier, .isOnlyOrder = true});
+        auto [earlier, later] =
+            timing == Port::Timing::First ? std::pair(part, &reader) : std::pair(&reader, part);
+        later->reads.push_back(
+            {.source = earlier->value(), .producer = earlier, .isOnlyOrder = true});
       }
     }
   }
