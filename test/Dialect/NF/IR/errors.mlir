@@ -221,3 +221,19 @@ func.func @chain(%x: !nf.tensor<[N], f32>) {
   }
   return
 }
+
+// -----
+
+func.func @gather(%table: !nf.tensor<[V, N], f32>, %at: !nf.tensor<[1, N], i64>) {
+  // expected-error @below {{needs indices with axes of their own}}
+  %0 = nf.gather %table at %at axis 0 : (!nf.tensor<[V, N], f32>, !nf.tensor<[1, N], i64>) -> !nf.tensor<[1, N], f32>
+  return
+}
+
+// -----
+
+func.func @scatter(%values: !nf.tensor<[N], f32>, %at: !nf.tensor<[M], i64>) {
+  // expected-error @below {{needs one index for each place along the axis}}
+  %0 = nf.scatter %values at %at axis 0 : (!nf.tensor<[N], f32>, !nf.tensor<[M], i64>) -> !nf.tensor<[V], f32>
+  return
+}

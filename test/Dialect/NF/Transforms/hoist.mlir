@@ -4,6 +4,19 @@
 !channel = !nf.tensor<[1, 32, 10], f32>
 !group = !nf.tensor<[1, 32, 1], f32>
 
+// CHECK-LABEL: @picked_from_memory
+// CHECK: nf.gather %arg0 at
+// CHECK: %[[STORED:.*]] = nf.hoist
+// CHECK: nf.gather %[[STORED]] at
+!table = !nf.tensor<[V, 1], f32>
+!picks = !nf.tensor<[1, N], f32>
+func.func @picked_from_memory(%table: !table, %at: !nf.tensor<[1, N], i64>) -> (!picks, !picks) {
+  %given = nf.gather %table at %at axis 0 : (!table, !nf.tensor<[1, N], i64>) -> !picks
+  %exp = nf.exp %table : !table
+  %computed = nf.gather %exp at %at axis 0 : (!table, !nf.tensor<[1, N], i64>) -> !picks
+  return %given, %computed : !picks, !picks
+}
+
 // CHECK-LABEL: @after_partial_results
 // CHECK: %[[RSTD:.*]] = nf.rsqrt
 // CHECK: %[[ONCE:.*]] = nf.hoist %[[RSTD]]
