@@ -73,6 +73,24 @@ std::shared_lock<std::shared_mutex> holdOffFork() {
   return std::shared_lock(*gate);
 }
 
+/// What a call was bound to, which serves another that differs only in its Index values.
+struct Binding {
+  ProgramSource::Selection selection;
+  std::shared_ptr<const LoadedCode> code;
+
+  /// False if the program does not take those values.
+  bool moveTo(const Call &call) {
+    const Program &program = selection.variant->program;
+    for (const Operand &operand : program.operands)
+      if (operand.isPosition &&
+          (selection.symbols[operand.name] = call.arguments[operand.index].integer) < 0)
+        return false;
+    auto holds = [&](const Condition &condition) { return condition.holds(selection.symbols); };
+    return std::ranges::all_of(program.checks, holds, &Check::condition) &&
+           std::ranges::all_of(program.guards, holds);
+  }
+};
+
 Status validateTensor(const std::string &name, const Argument &argument) {
   if (!argument.isTensor())
     return argument.kind == Argument::Kind::None ? Status()
@@ -161,6 +179,8 @@ struct Function::Caches {
   std::mutex loadedMutex, plansMutex;
   std::vector<Loaded> loaded;
   std::unordered_map<Key, std::shared_ptr<const Plan>, KeyHash> plans;
+  /// Of the latest forward calls with an Index, by their keys without its value.
+  std::unordered_map<Key, Binding, KeyHash> bindings;
 };
 
 Function::Function(std::string name, std::vector<Parameter> parameters,
@@ -197,20 +217,33 @@ Result<std::shared_ptr<const Plan>> Function::prepare(const Call &call, const De
     return plan;
   std::shared_lock gate = holdOffFork();
   Key key = keyOf(call, device, parameters_);
-  NF_TRY(validate(call));
-  NF_ASSIGN(info, device.info());
-  if (call.forward &&
-      (call.forward->variant().program.target == Target::CPU) != (info.target == Target::CPU))
-    return invalidArgument("the tape was written on " + call.forward->device().name() +
-                           ", so the backward call cannot run on " + device.name());
-  NF_ASSIGN(selection, source_->select(call, info));
-  NF_TRY(checkReach(selection.variant->program, call, device));
-  NF_ASSIGN(code, load(selection.variant, device));
-  NF_ASSIGN(plan, Plan::create(selection.variant, code, device, call, selection.symbols));
+  Key common = keyOf(call, device, {});
+  std::unique_lock lock(caches_->plansMutex);
+  auto earlier = caches_->bindings.extract(common);
+  lock.unlock();
+  Binding binding = earlier ? std::move(earlier.mapped()) : Binding();
+  if (!earlier || !binding.moveTo(call)) {
+    NF_TRY(validate(call));
+    NF_ASSIGN(info, device.info());
+    if (call.forward &&
+        (call.forward->variant().program.target == Target::CPU) != (info.target == Target::CPU))
+      return invalidArgument("the tape was written on " + call.forward->device().name() +
+                             ", so the backward call cannot run on " + device.name());
+    NF_ASSIGN(selection, source_->select(call, info));
+    NF_TRY(checkReach(selection.variant->program, call, device));
+    NF_ASSIGN(code, load(selection.variant, device));
+    binding = {std::move(selection), std::move(code)};
+  }
+  const auto &[variant, symbols] = binding.selection;
+  NF_ASSIGN(plan, Plan::create(variant, binding.code, device, call, symbols));
 
-  std::lock_guard lock(caches_->plansMutex);
-  if (caches_->plans.size() >= kMaxPlans)
+  lock.lock();
+  if (caches_->plans.size() >= kMaxPlans) {
     caches_->plans.clear();
+    caches_->bindings.clear();
+  }
+  if (!call.forward && common != key)
+    caches_->bindings.insert_or_assign(std::move(common), std::move(binding));
   return caches_->plans.emplace(std::move(key), plan).first->second;
 }
 

@@ -21,7 +21,11 @@ struct Size::Atom {
       return found == values.end() ? std::nullopt : std::optional(found->second);
     }
     std::optional<int64_t> a = lhs.evaluate(values), b = rhs.evaluate(values);
-    return a && b ? apply(*a, *b).constant() : std::nullopt;
+    if (!a || !b)
+      return std::nullopt;
+    if (kind != Kind::FloorDiv)
+      return kind == Kind::Min ? std::min(*a, *b) : std::max(*a, *b);
+    return *a >= 0 && *b > 0 ? *a / *b : apply(*a, *b).constant();
   }
 
   bool isNonNegative(int effort) const {

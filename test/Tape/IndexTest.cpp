@@ -30,7 +30,8 @@ class Indices : public AnyDevice {
 protected:
   Kernel get(std::string_view name) const { return must(source.kernel(name, device)); }
   Twin integers(const std::vector<double> &values) const {
-    return filled({std::ssize(values)}, [next = values.begin()]() mutable { return *next++; }, DType::I32);
+    return filled(
+        {std::ssize(values)}, [next = values.begin()]() mutable { return *next++; }, DType::I32);
   }
 
   /// The step in the middle has no cotangent of its own.
@@ -42,11 +43,14 @@ protected:
     tape.call(one, x, w, cache, 2, 1);
     tape.backward({{first, unit}, {tape.call(two, x, w, cache, 3, 2), unit}});
     const std::vector<Argument> arguments{x.host, w.host}, cotangents{unit.host};
-    ReferenceValues whole = must(evaluateReference(source.source(), "after_two_and_five", arguments, cotangents, 3));
+    ReferenceValues whole =
+        must(evaluateReference(source.source(), "after_two_and_five", arguments, cotangents, 3));
     for (int submit = 0; submit < 3; ++submit) {
       ASSERT_THAT(tape.submit(), IsOk());
-      for (auto [parameter, exact] : {std::pair(&x, &whole.gradients[0]), std::pair(&w, &whole.gradients[1])})
-        EXPECT_THAT(read(tape.gradient(*parameter)), isClose({exact->values.begin(), exact->values.end()}));
+      for (auto [parameter, exact] :
+           {std::pair(&x, &whole.gradients[0]), std::pair(&w, &whole.gradients[1])})
+        EXPECT_THAT(read(tape.gradient(*parameter)),
+                    isClose({exact->values.begin(), exact->values.end()}));
     }
   }
 
@@ -92,13 +96,17 @@ TEST_P(Indices, ABundleServesEveryPositionAndChecksIndices) {
   options.accumulate = true;
   Bundle written;
   for (const char *count : {"count=1", "count=2"})
-    ASSERT_THAT(source.addToBundle(written, "step", {"?x40xf32", "40xf32", "?x40xf32", "pos=1", count}, options), IsOk());
-  ASSERT_THAT(source.addToBundle(written, "embed", {"?x40xf32", "?xi32"}, {options.target}), IsOk());
+    ASSERT_THAT(source.addToBundle(written, "step",
+                                   {"?x40xf32", "40xf32", "?x40xf32", "pos=1", count}, options),
+                IsOk());
+  ASSERT_THAT(source.addToBundle(written, "embed", {"?x40xf32", "?xi32"}, {options.target}),
+              IsOk());
   const Bundle bundle = must(Bundle::deserialize(written.serialize(), "written"));
   const Kernel step = must(bundle.kernel("step", device));
   expectStepsToMatchTheWhole(step, step);
   if (device.usesHostMemory())
-    EXPECT_THAT(must(bundle.kernel("embed", device)).run({x, integers({6})}), isRefused("tokens holds the index 6"));
+    EXPECT_THAT(must(bundle.kernel("embed", device)).run({x, integers({6})}),
+                isRefused("tokens holds the index 6"));
 }
 
 TEST_P(Indices, RowsThatABackwardPassNeedsCannotBeWrittenAgain) {
@@ -121,11 +129,14 @@ TEST_P(Indices, RowsThatABackwardPassNeedsCannotBeWrittenAgain) {
 TEST_P(Indices, APlanServesOnlyItsOwnPosition) {
   Twin cache = noise({6, 40}), out = noise({});
   const Kernel step = get("step");
-  std::vector<Argument> arguments{x, w, cache, Argument(1).passedTo(step.function().parameters()[3]), 2}, outputs{out};
+  std::vector<Argument> arguments{x, w, cache,
+                                  Argument(1).passedTo(step.function().parameters()[3]), 2},
+      outputs{out};
   const Call call{.arguments = arguments, .outputs = outputs};
   std::shared_ptr<const Plan> plan = must(step.function().prepare(call, device));
   arguments[3].integer = 5;
-  EXPECT_THAT(plan->run(call, {}), isRefused("pos is an Index, so another value needs another plan"));
+  EXPECT_THAT(plan->run(call, {}),
+              isRefused("pos is an Index, so another value needs another plan"));
 }
 
 } // namespace
