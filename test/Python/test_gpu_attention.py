@@ -20,7 +20,10 @@ def causal({HEADS}):
 def shown({HEADS}, mask: Bool[H, T, S]):
     return attention(q, k, v, mask=mask, causal=True)
 
-def biased({HEADS}, mask: Tensor[S]):
+def biased({HEADS}, mask: Tensor[T, S]):
+    return attention(q, k, v, mask=mask)
+
+def padded({HEADS}, mask: Tensor[S]):
     return attention(q, k, v, mask=mask)
 """
 TYPES = {"bf16": ml_dtypes.bfloat16, "f16": np.float16, "f64": np.float64}
@@ -38,7 +41,7 @@ def exact(function, q, k, v, dy, mask=None):
     (batch, heads, rows, width), (_, groups, columns, _) = q.shape, k.shape
     k, v = (np.repeat(x, heads // groups, 1) for x in (k, v))
     scores = q @ k.swapaxes(-1, -2) / width**0.5
-    if function == "biased":
+    if function in ("biased", "padded"):
         scores = scores + mask.astype(np.float64)
     if function == "shown":
         scores = np.where(mask, scores, -np.inf)
@@ -164,7 +167,17 @@ def test_masks(precision, schedule):
     check("shown", precision, tensors, shown, **schedule)
     padding = rng.standard_normal(141).astype(np.float32)
     padding[:66] = -np.inf
-    check("biased", precision, tensors, padding, **schedule)
+    check("padded", precision, tensors, padding, **schedule)
+
+
+@pytest.mark.parametrize("schedule", [{"wgmma": 1}, {"wgmma": 0, "tile": 128}])
+def test_aligned_masks_arrive_in_tiles(schedule):
+    rng = np.random.default_rng(0)
+    tensors = noise("f16", 75, 176, 32, heads=(2, 1))
+    bias = rng.standard_normal((75, 176)).astype(np.float32)
+    for function, mask in [("shown", rng.random((2, 75, 176)) < 0.7), ("biased", bias)]:
+        kernel, arguments = check(function, "f16", tensors, mask, **schedule)
+        assert "ld.global" not in kernel.explain(*arguments).forward_ptx
 
 
 @pytest.mark.parametrize("wrt", ["q", "k", "v"])
@@ -187,3 +200,13 @@ def test_a_growing_cache_compiles_a_few_programs():
         cache = k[:, :, :length], v[:, :, :length]
         assert_close(kernel(q, *cache), exact("causal", q, *cache, q)["y"], "f16", length)
     assert nf.stats().compilations - before <= 4
+
+
+@pytest.mark.parametrize(("precision", "schedule"), [("f16", {"wgmma": 1}), ("f32", {})])
+def test_gradients_are_added_to_buffers(precision, schedule):
+    *arguments, dy = noise(precision, 37, 150, 40, heads=(2, 1))
+    want = exact("causal", *arguments, dy)
+    totals = {name: np.ones(x.shape, np.float32) for name, x in zip("qkv", arguments, strict=True)}
+    nf.vjp(kernels(**schedule).causal, *arguments)[1](dy, into=totals)
+    for name, total in totals.items():
+        assert_close(total, want[name] + 1, precision, name)

@@ -1,7 +1,7 @@
 nf_add_unittest(PTXTests
   SOURCES
-    AssemblerTest.cpp CountTest.cpp Harness.cpp LayerTest.cpp MathTest.cpp Ptxas.cpp
-    ResultTest.cpp ScheduleTest.cpp
+    AssemblerTest.cpp AttentionTest.cpp CountTest.cpp Harness.cpp LayerTest.cpp MathTest.cpp
+    Ptxas.cpp ResultTest.cpp ScheduleTest.cpp
   DEPS NFEvaluate NFJit)
 target_compile_options(PTXTests PRIVATE -O1) # The harness visits every element.
 target_compile_definitions(PTXTests PRIVATE

@@ -27,8 +27,10 @@ SharedLayout::SharedLayout(const Role &role, Unit unit, int sumBytes) {
   }
   for (const StagedMatrix &matrix : role.ring)
     ring.push_back(take(role.stages * role.step() * matrix.lineBytes()));
-  for (Operation *load : role.middle.staged)
-    staged.push_back(take(role.stages * role.step() * bytesOf(load->getResult(0).getType())));
+  for (const StagedLoad &load : role.middle.staged) {
+    int elements = role.stages * role.step() * (load.isTile ? role.heldLines() : 1);
+    staged.push_back(take(llvm::alignTo<kLineBytes>(elements * bytesOf(load.type()))));
+  }
   feeds = take(unit == Unit::FMA ? role.heldLines() * role.step() * sumBytes : 0);
 
   int columnBytes = role.streamWarps * role.heldLines() * sumBytes;
@@ -97,7 +99,8 @@ static void collectOps(Value value, Block *body, DenseSet<Operation *> &ops) {
       llvm::append_range(pending, op->getOperands());
 }
 
-MiddlePlan planMiddle(const kernel::Chain &chain, const Role &role) {
+MiddlePlan planMiddle(const kernel::Chain &chain, const Role &role,
+                      function_ref<bool(kernel::LoadOp)> canBeTile) {
   Block *body = kernel::NestOp(chain.middle).getBody();
   DenseSet<Operation *> needed, weighed, varying;
   for (const Role::Output &output : role.outputs)
@@ -119,8 +122,12 @@ MiddlePlan planMiddle(const kernel::Chain &chain, const Role &role) {
     }
     varying.insert(&op);
     if (auto load = dyn_cast<kernel::LoadOp>(op); load && !load.getMask()) {
-      bool canCopy = bytesOf(load.getType()) >= 4 && !movesAlongHeld(load, chain, role.isDown);
-      (canCopy ? plan.staged : plan.early).push_back(load);
+      bool isTile = movesAlongHeld(load, chain, role.isDown);
+      // `cp.async` moves at least four bytes.
+      if (isTile ? canBeTile(load) : bytesOf(load.getType()) >= 4)
+        plan.staged.push_back({load, isTile});
+      else
+        plan.early.push_back(load);
     } else {
       (weighed.contains(&op) ? plan.beforeWeight : plan.rest).push_back(&op);
     }

@@ -24,12 +24,21 @@ struct StagedMatrix {
   int lineBytes() const;
 };
 
+/// An unmasked load of the middle whose elements arrive with each step, in shared memory.
+struct StagedLoad {
+  mlir::Operation *op;
+  /// Whether it has an element for each score, as a full mask does, and not one for each streamed
+  /// line. The lines of such a tile go along `N`, and move in whole accesses.
+  bool isTile;
+
+  mlir::Type type() const { return op->getResult(0).getType(); }
+};
+
 /// The ops of the middle that some feeds need, by when they run.
 struct MiddlePlan {
   /// Once, as they do not change along the stream.
   llvm::SmallVector<mlir::Operation *> steady;
-  /// Loads of one number for each streamed line. They arrive with the step, in shared memory.
-  llvm::SmallVector<mlir::Operation *> staged;
+  llvm::SmallVector<StagedLoad> staged;
   /// The other unmasked loads, which start before the step's scores.
   llvm::SmallVector<mlir::Operation *> early;
   /// What the weight needs, and then the rest.
@@ -127,7 +136,9 @@ ChainChoice chooseChainSchedule(const kernel::Chain &chain, SizeFacts &facts,
 /// then the others along which it moves.
 llvm::SmallVector<size_t> tensorMapAxesOf(kernel::MatrixOp matrix);
 
-MiddlePlan planMiddle(const kernel::Chain &chain, const Role &role);
+/// `canBeTile` is asked of each unmasked load that moves along both sides.
+MiddlePlan planMiddle(const kernel::Chain &chain, const Role &role,
+                      llvm::function_ref<bool(kernel::LoadOp)> canBeTile);
 /// Whether a load or an index of the middle changes from one held line to the next.
 bool movesAlongHeld(mlir::Operation *op, const kernel::Chain &chain, bool isDown);
 

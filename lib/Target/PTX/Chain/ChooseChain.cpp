@@ -6,11 +6,10 @@ using namespace mlir;
 namespace nf::ptx {
 namespace {
 
-/// Of a thread's 255, those for sums, scores and operands. The rest are for addresses and the
-/// middle.
-constexpr int kTileRegisters = 192;
 /// Of a line: the most that a block sums of one output, and the size of a chunk.
 constexpr int kCutBytes = 512, kChunkBytes = 256;
+/// For each score, of the loads that pass through shared memory as tiles.
+constexpr int kMostTiledBytes = 5;
 /// The fewest columns that are worth a block of their own, and the most blocks that share a row.
 constexpr int64_t kLeastShare = 256, kMostShares = 64;
 
@@ -51,7 +50,11 @@ private:
         if (output.isSummedDown() == isDown)
           assign(index, schedule);
     for (Role &role : schedule.roles) {
-      role.middle = planMiddle(chain_, role);
+      int tileBytes = 0;
+      role.middle = planMiddle(chain_, role, [&](kernel::LoadOp load) {
+        tileBytes += bytesOf(load.getType());
+        return tileBytes <= kMostTiledBytes && suitsTiles(load);
+      });
       if (!fit(role))
         return std::nullopt;
     }
@@ -87,15 +90,32 @@ private:
     return padded(static_cast<int>(matrix.getWidth()));
   }
 
+  /// Whether every position with this offset and these strides is aligned to `lanes` elements.
+  bool areAligned(Value buffer, const Size &offset, ArrayRef<Size> strides, int lanes) {
+    int64_t bytes = bytesOf(kernel::elementTypeOf(buffer));
+    SmallVector<Size> starts{kernel::addressOf(buffer) + offset * bytes};
+    for (const Size &stride : strides)
+      starts.push_back(stride * bytes);
+    return facts_.areMultiples(starts, lanes * bytes);
+  }
+
   int lanesOf(kernel::MatrixOp matrix) {
     int lanes = std::gcd(static_cast<int>(matrix.getWidth()), kAccessBytes / feedBytes_);
-    if (lanes == 1 || matrix.getStep() != 1)
-      return 1;
-    SmallVector<Size> starts{kernel::addressOf(matrix.getBuffer()) +
-                             matrix.getOffset() * feedBytes_};
-    for (const Size &stride : matrix.getStrides())
-      starts.push_back(stride * feedBytes_);
-    return facts_.areMultiples(starts, int64_t{lanes} * feedBytes_) ? lanes : 1;
+    bool isPacked = lanes > 1 && matrix.getStep() == 1 &&
+                    areAligned(matrix.getBuffer(), matrix.getOffset(), matrix.getStrides(), lanes);
+    return isPacked ? lanes : 1;
+  }
+
+  /// Read one by one, a mask's elements would take longer than the tensor cores do. With few rows
+  /// they are few, and a growing `N` should not be asked for its alignment.
+  bool suitsTiles(kernel::LoadOp load) {
+    if (unit_ == Unit::FMA || isOfBits(load) || load.getStrides().back() != 1 ||
+        facts_.isAtMost(rows_, kFragmentRows))
+      return false;
+    SmallVector<Size> strides(load.getStrides());
+    strides.back() = chain_.n;
+    return areAligned(load.getBuffer(), load.getOffset(), strides,
+                      kAccessBytes / bytesOf(load.getType()));
   }
 
   /// Lists the scores that the role's feeds need, and what it streams for them and its outputs.
@@ -150,15 +170,19 @@ private:
 
   /// The best first. More lines for each warp read less of shared memory.
   SmallVector<WarpShape> shapesFor(const Role &role) {
+    // A long middle, as with dropout, takes more time than the products. Large tiles would then
+    // only cost registers.
+    constexpr size_t kLongMiddle = 20;
+    bool isLong = role.middle.beforeWeight.size() + role.middle.rest.size() > kLongMiddle;
     if (unit_ == Unit::WGMMA)
-      return {{8, 1, kFragmentRows, 128, 32}};
+      return {{8, 1, kFragmentRows, isLong ? 64 : 128, 32}};
     SmallVector<WarpShape> shapes;
     int tile = tileFor(role);
     // Few lines are bound by reading the stream, so the warps divide that.
     if (unit_ == Unit::MMA) {
       if (tile <= 16)
         shapes.push_back({1, 4, kFragmentRows, 16, 16});
-      if (tile >= 128)
+      if (tile >= 128 && !isLong)
         shapes.push_back({4, 1, 2 * kFragmentRows, 64, 32});
       shapes.push_back({4, 1, kFragmentRows, 64, 16});
       return shapes;
@@ -186,8 +210,20 @@ private:
     return registers;
   }
 
-  /// Takes the longest step, and then the most stages, that fit.
-  bool fitSteps(Role &role, const WarpShape &shape, int leastStep, int64_t sharedBytes) const {
+  /// What registersOf() may come to, for `ptxas` to spill nothing at the usual widths. It needs
+  /// more registers of its own for `mma.sync` on sm_90a, and for rounding to TF32.
+  int registerBudgetOf(const Role &role) const {
+    if (unit_ == Unit::FMA)
+      return 160;
+    if (unit_ == Unit::MMA && (options_.target == Target::SM90A || feedBytes_ == 4))
+      return role.warpLines > kFragmentRows ? 144 : 176;
+    return role.middle.early.empty() ? 192 : 176;
+  }
+
+  /// Takes the longest step, and then the most stages, that fit. If it `maySpill`, the shortest
+  /// step need only fit shared memory.
+  bool fitSteps(Role &role, const WarpShape &shape, int leastStep, int64_t sharedBytes,
+                bool maySpill) const {
     role.heldWarps = shape.heldWarps;
     role.streamWarps = shape.streamWarps;
     role.warpLines = shape.warpLines;
@@ -195,25 +231,26 @@ private:
     int usualStages = unit_ == Unit::WGMMA ? 4 : 3;
     int mostStages = role.takesChunks ? 2 : std::max(overrides_.stages.value_or(usualStages), 2);
     int leastStages = std::min(mostStages, usualStages - 1);
-    // An `fma` takes its operands from registers too.
-    int registers = unit_ == Unit::FMA ? kTileRegisters - 32 : kTileRegisters;
-    for (role.warpStep = shape.warpStep; role.warpStep >= leastStep; role.warpStep /= 2)
+    for (role.warpStep = shape.warpStep; role.warpStep >= leastStep; role.warpStep /= 2) {
+      if (registersOf(role) > registerBudgetOf(role) && !(maySpill && role.warpStep == leastStep))
+        continue;
       for (role.stages = mostStages; role.stages >= leastStages; --role.stages)
-        if (registersOf(role) <= registers &&
-            SharedLayout(role, unit_, sumBytes_).bytes <= sharedBytes)
+        if (SharedLayout(role, unit_, sumBytes_).bytes <= sharedBytes)
           return true;
+    }
     return false;
   }
 
-  bool fitShape(Role &role, const WarpShape &shape) {
+  bool fitShape(Role &role, const WarpShape &shape, bool isLast) {
     // Two blocks on a multiprocessor fill each other's waits.
     int64_t half = (options_.target == Target::SM90A ? 113 : 81) * int64_t{1024};
-    if (unit_ != Unit::WGMMA &&
-        fitSteps(role, shape, std::max(shape.leastStep, std::min(shape.warpStep, 32)), half))
+    int usefulStep = std::max(shape.leastStep, std::min(shape.warpStep, 32));
+    if (unit_ != Unit::WGMMA && fitSteps(role, shape, usefulStep, half, /*maySpill=*/false))
       return true;
     bool isOptional = unit_ == Unit::MMA && shape.warpLines > kFragmentRows;
     return !isOptional &&
-           fitSteps(role, shape, shape.leastStep, sharedBytesPerBlock(options_.target, facts_));
+           fitSteps(role, shape, shape.leastStep, sharedBytesPerBlock(options_.target, facts_),
+                    /*maySpill=*/isLast && unit_ != Unit::WGMMA);
   }
 
   bool fit(Role &role) {
@@ -222,11 +259,13 @@ private:
         break;
       role.takesChunks = takesChunks;
       stageMatrices(role);
-      for (const WarpShape &shape : shapesFor(role)) {
-        if (!fitShape(role, shape))
+      SmallVector<WarpShape> shapes = shapesFor(role);
+      for (const WarpShape &shape : shapes) {
+        if (!fitShape(role, shape, &shape == &shapes.back()))
           continue;
+        constexpr int kSpareRegisters = 32;
         role.keepsHeld = unit_ == Unit::MMA && !takesChunks;
-        role.keepsHeld &= registersOf(role) <= kTileRegisters - 32;
+        role.keepsHeld &= registersOf(role) <= registerBudgetOf(role) - kSpareRegisters;
         return true;
       }
     }

@@ -62,7 +62,7 @@ Course::Reach Course::reachOf(const Index &held) const {
   if (!chain_.diagonal)
     return {{}, all};
   // Beyond these bounds, every element exists or none does.
-  Int diagonal = b_.size(max(min(*chain_.diagonal, chain_.n), -chain_.m)).narrow();
+  Int diagonal = b_.size(max(min(*chain_.diagonal, chain_.n - 1), -chain_.m)).narrow();
   auto bounded = [&](Int line) { return line.max(all.like(0)).min(all); };
   if (role_.isDown)
     return {bounded(held.back() - diagonal), all};

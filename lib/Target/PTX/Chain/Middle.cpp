@@ -22,21 +22,55 @@ Middle::Middle(KernelBuilder &b, const kernel::Chain &chain, const Role &role, c
   }
 }
 
-Value Middle::slotOf(size_t load, Int turn, Coordinate line) const {
-  Type type = role_.middle.staged[load]->getResult(0).getType();
-  return b_.advance(b_.advance(staged_[load], type, turn % role_.stages * role_.step() + line.base),
-                    type, line.shift);
+Value Middle::slotOf(size_t load, Int turn, Coordinate held, Coordinate streamed) const {
+  Type type = role_.middle.staged[load].type();
+  if (!role_.middle.staged[load].isTile) {
+    Int first = turn % role_.stages * role_.step() + streamed.base;
+    return b_.advance(b_.advance(staged_[load], type, first), type, streamed.shift);
+  }
+  int rows = role_.heldLines(), columns = role_.step();
+  if (role_.isDown) {
+    std::swap(rows, columns);
+    std::swap(held, streamed);
+  }
+  return OperandTile(b_, bytesOf(type), rows, columns * bytesOf(type), role_.stages, staged_[load])
+      .inSlot(turn)
+      .at(0, held, streamed);
 }
 
-void Middle::stage(const Course::Step &step, Int turn, Int thread) const {
-  if (staged_.empty())
+void Middle::stage(const Course::Step &step, Int turn, const Gang &gang) const {
+  for (auto [index, load] : llvm::enumerate(role_.middle.staged))
+    if (load.isTile)
+      stageTile(index, step, turn, gang);
+  if (llvm::all_of(role_.middle.staged, std::mem_fn(&StagedLoad::isTile)))
     return;
-  b_.when(thread < role_.step(), [&] {
-    Pack place = course_.placeOf(lines_.front().index, step, {thread}, /*isWhole=*/false);
+  b_.when(gang.thread < role_.step(), [&] {
+    Pack place = course_.placeOf(lines_.front().index, step, {gang.thread}, /*isWhole=*/false);
     for (auto [index, load] : llvm::enumerate(role_.middle.staged))
-      b_.copyAsync(slotOf(index, turn, {thread}), Access(b_, load, scalars_).pointer(place),
-                   bytesOf(load->getResult(0).getType()), /*mask=*/{});
+      if (!load.isTile)
+        b_.copyAsync(slotOf(index, turn, {}, {gang.thread}),
+                     Access(b_, load.op, scalars_).pointer(place), bytesOf(load.type()),
+                     /*mask=*/{});
   });
+}
+
+void Middle::stageTile(size_t load, const Course::Step &step, Int turn, const Gang &gang) const {
+  const StagedLoad &own = role_.middle.staged[load];
+  int lanes = kAccessBytes / bytesOf(own.type());
+  int perRow = (role_.isDown ? role_.heldLines() : role_.step()) / lanes;
+  auto copyPack = [&](Int pack, const Values &) {
+    Int row = pack / perRow, column = pack % perRow * lanes;
+    Int held = role_.isDown ? column : row, streamed = role_.isDown ? row : column;
+    // A pack beyond the last stands for the last.
+    Int inside = column.min((role_.isDown ? course_.held : step.lines).count - lanes);
+    Pack place = course_.placeOf(course_.indexOf(role_.isDown ? inside : row), step,
+                                 {role_.isDown ? row : inside}, /*isWhole=*/false);
+    b_.copyAsync(slotOf(load, turn, {held}, {streamed}),
+                 Access(b_, own.op, scalars_).pointer(place), kAccessBytes, /*mask=*/{});
+    return Values();
+  };
+  b_.loop(gang.thread, turn.like(role_.heldLines() * role_.step() / lanes), turn.like(gang.threads),
+          {}, copyPack);
 }
 
 Middle::Elements::Elements(const Middle &middle, const Course::Step &step, Int turn, bool isWhole)
@@ -62,17 +96,20 @@ Middle::Elements::Elements(const Middle &middle, const Course::Step &step, Int t
 
 void Middle::Elements::readStaged() {
   ArrayRef<Coordinate> streamed = middle_.cores_.streamed;
-  int run = streamed.size() > 1 && streamed[1].shift == 1 ? 2 : 1;
+  bool hasPairs = streamed.size() > 1 && streamed[1].shift == 1;
   for (auto [index, load] : llvm::enumerate(middle_.role_.middle.staged)) {
-    Value result = load->getResult(0);
-    Values numbers;
-    for (size_t first = 0; first < streamed.size(); first += run) {
-      Value pack =
-          b_.load(lanesOf(result.getType(), run), middle_.slotOf(index, turn_, streamed[first]));
-      for (int lane = 0; lane < run; ++lane)
-        numbers.push_back(b_.lane(pack, lane));
+    int run = hasPairs && !(load.isTile && middle_.role_.isDown) ? 2 : 1;
+    Grid grid;
+    for (Coordinate held : ArrayRef(middle_.cores_.held).take_front(load.isTile ? SIZE_MAX : 1)) {
+      Values &numbers = grid.emplace_back();
+      for (size_t first = 0; first < streamed.size(); first += run) {
+        Value pack =
+            b_.load(lanesOf(load.type(), run), middle_.slotOf(index, turn_, held, streamed[first]));
+        for (int lane = 0; lane < run; ++lane)
+          numbers.push_back(b_.lane(pack, lane));
+      }
     }
-    define(result, Grid(elements_.size(), numbers));
+    define(load.op->getResult(0), load.isTile ? grid : Grid(elements_.size(), grid.front()));
   }
 }
 

@@ -13,8 +13,8 @@ public:
   Middle(KernelBuilder &b, const kernel::Chain &chain, const Role &role, const Course &course,
          const Cores &cores, Values staged, bool isExact);
 
-  /// Starts the copies of a step's staged loads. `thread` counts those that come here.
-  void stage(const Course::Step &step, Int turn, Int thread) const;
+  /// Starts the copies of a step's staged loads. All of `gang` must come.
+  void stage(const Course::Step &step, Int turn, const Gang &gang) const;
 
   /// A thread's elements of one step.
   class Elements {
@@ -60,7 +60,9 @@ private:
     Scope scope;
   };
 
-  mlir::Value slotOf(size_t load, Int turn, Coordinate line) const;
+  /// Where a staged load has its element for a held line and a line of the step.
+  mlir::Value slotOf(size_t load, Int turn, Coordinate held, Coordinate streamed) const;
+  void stageTile(size_t load, const Course::Step &step, Int turn, const Gang &gang) const;
 
   KernelBuilder &b_;
   const kernel::Chain &chain_;

@@ -48,7 +48,7 @@ private:
       Staging staging(b_, role_, parts_.course);
       for (auto [index, matrix] : llvm::enumerate(role_.ring))
         staging.copyStep(matrix, step, firstColumnOf(index), tileOf(index, turn));
-      parts_.middle.stage(step, turn, b_.thread());
+      parts_.middle.stage(step, turn, {role_.threads(), b_.thread()});
     });
     b_.commitCopies();
   }
@@ -142,7 +142,7 @@ private:
       });
       if (role_.middle.staged.empty())
         return;
-      parts_.middle.stage(step, turn, follower_);
+      parts_.middle.stage(step, turn, {kWarpgroupThreads, follower_});
       full(turn).arriveAfterCopies();
     });
   }

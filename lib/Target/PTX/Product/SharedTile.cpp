@@ -29,8 +29,8 @@ OperandTile::OperandTile(KernelBuilder &b, const ProductSchedule &schedule,
 OperandTile::OperandTile(KernelBuilder &b, int elementBytes, int lines, int lineBytes, int slots,
                          Value memory)
     : b_(&b), memory_(memory), isAcrossRows_(false), elementBytes_(elementBytes), lines_(lines),
-      panelLineBytes_(kLineBytes), pieceBytes_(kAccessBytes), slotBytes_(lines * lineBytes),
-      feedBytes_(slotBytes_), slots_(slots) {}
+      panelLineBytes_(std::min(lineBytes, kLineBytes)), pieceBytes_(kAccessBytes),
+      slotBytes_(lines * lineBytes), feedBytes_(slotBytes_), slots_(slots) {}
 
 OperandTile OperandTile::inSlot(Int turn) const {
   OperandTile tile = *this;

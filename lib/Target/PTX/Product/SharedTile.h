@@ -12,7 +12,7 @@ class OperandTile {
 public:
   OperandTile(KernelBuilder &b, const ProductSchedule &schedule, const OperandSchedule &operand,
               mlir::Value memory);
-  /// Of `lines` rows with the depth along them, each a whole number of panels.
+  /// Of `lines` rows with the depth along them.
   OperandTile(KernelBuilder &b, int elementBytes, int lines, int lineBytes, int slots,
               mlir::Value memory);
 
