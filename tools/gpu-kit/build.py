@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gzip
 import json
 import os
 import shutil
@@ -25,12 +26,19 @@ def compile_bundle(case: Case, schedule: Schedule, targets: str, folder: Path) -
     options = ["--backward", "--emit=bundle", f"--target={targets}"]
     options += [f"--schedule={key}={value}" for key, value in schedule.items()]
     options += ["--precision=tf32"] if case.is_tf32 else []
+    packed = folder / case.bundle(schedule)
+    plain = packed.with_suffix("")
     done = subprocess.run(
-        [*map(str, command), *case.types(), *options, "-o", str(folder / case.bundle(schedule))],
+        [*map(str, command), *case.types(), *options, "-o", str(plain)],
         capture_output=True,
         text=True,
     )
-    return f"{case.name} {label_of(schedule)}: {done.stderr.strip()}" if done.returncode else None
+    if done.returncode:
+        return f"{case.name} {label_of(schedule)}: {done.stderr.strip()}"
+    # PTX is text, and shrinks to about a sixth.
+    packed.write_bytes(gzip.compress(plain.read_bytes(), compresslevel=6, mtime=0))
+    plain.unlink()
+    return None
 
 
 def main() -> int:
@@ -48,7 +56,7 @@ def main() -> int:
 
     (folder / "bundles").mkdir(parents=True, exist_ok=True)
     (folder / MANIFEST).write_text("{}")
-    for stale in folder.glob("bundles/*.nfb"):
+    for stale in folder.glob("bundles/*.nfb*"):
         stale.unlink()
     for file in [*HERE.glob("*.py"), HERE / "kernels.fuse", BUILD / "lib/libnormfuse_runtime.so"]:
         if file.name != Path(__file__).name:

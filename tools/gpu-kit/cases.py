@@ -26,10 +26,13 @@ FAMILIES = {
     "linear_gelu": {"x": "N K", "w": "F K", "b": "F"},
     "rms_linear": {"x": "N K", "g": "K", "w": "F K"},
     "gated": {"x": "N K", "gate": "F K", "up": "F K"},
+    "attend": {"q": "N H T E", "k": "N G S E", "v": "N G S E"},
+    "attend_causally": {"q": "N H T E", "k": "N G S E", "v": "N G S E"},
 }
-ROW_FAMILIES = [name for name, parameters in FAMILIES.items() if parameters["x"] == "N D"]
-IMAGE_FAMILIES = [name for name, parameters in FAMILIES.items() if parameters["x"] == "N C H W"]
-PRODUCT_FAMILIES = [name for name, parameters in FAMILIES.items() if parameters["x"] == "N K"]
+ROW_FAMILIES = [name for name, shapes in FAMILIES.items() if shapes.get("x") == "N D"]
+IMAGE_FAMILIES = [name for name, shapes in FAMILIES.items() if shapes.get("x") == "N C H W"]
+PRODUCT_FAMILIES = [name for name, shapes in FAMILIES.items() if shapes.get("x") == "N K"]
+ATTENTION_FAMILIES = [name for name, shapes in FAMILIES.items() if "q" in shapes]
 DYNAMIC = {"N"}
 
 # The overrides that are timed beside the compiler's own choice, up to each width; 0 is for images.
@@ -41,6 +44,8 @@ CANDIDATES: dict[int, list[Schedule]] = {
 }
 PRODUCT_CANDIDATES: list[Schedule] = [{"wgmma": 0}, {"multicast": 0}, {"tile": 128}]
 TUNED_PRODUCTS = ("product", "linear_relu")
+ATTENTION_CANDIDATES: list[Schedule] = [{"wgmma": 0}, {"tile": 64}]
+DECODING_CANDIDATES: list[Schedule] = [{"splits": 1}, {"splits": 8}]
 TIMED_WIDTHS = (128, 256, 768, 1024, 2048, 4096, 8192, 16384, 65536, 262144)
 TIMED_ELEMENTS = 1 << 26
 
@@ -57,8 +62,17 @@ class Case:
     is_tf32: bool = False
 
     @property
+    def is_attention(self) -> bool:
+        return self.function in ATTENTION_FAMILIES
+
+    @property
+    def is_decoding(self) -> bool:
+        """One query, which is bound by reading the cache."""
+        return self.is_attention and self.sizes["T"] == 1
+
+    @property
     def has_products(self) -> bool:
-        return self.function in PRODUCT_FAMILIES
+        return self.function in PRODUCT_FAMILIES or self.is_attention
 
     @property
     def are_weights_transposed(self) -> bool:
@@ -83,6 +97,9 @@ class Case:
     def schedules(self) -> list[Schedule]:
         if not self.is_timed:
             return [{}]
+        if self.is_attention:
+            candidates = DECODING_CANDIDATES if self.is_decoding else ATTENTION_CANDIDATES
+            return [{}, *(candidates if self.dtype == "bf16" else [])]
         if self.has_products:
             is_large = self.dtype == "bf16" and self.sizes["N"] >= 4096
             return [
@@ -119,7 +136,7 @@ class Case:
         ]
 
     def bundle(self, schedule: Schedule) -> str:
-        return f"bundles/{self.name}.{label_of(schedule)}.nfb"
+        return f"bundles/{self.name}.{label_of(schedule)}.nfb.gz"
 
 
 def label_of(schedule: Schedule) -> str:
@@ -141,6 +158,11 @@ def _images(function: str, dtype: str, *shape: int, is_timed: bool = False) -> l
 
 def _product(function: str, precision: str, *shape: int, is_timed: bool = False) -> Case:
     sizes, is_tf32 = dict(zip("NKF", shape, strict=True)), precision == "tf32"
+    return Case(function, "f32" if is_tf32 else precision, sizes, is_timed, is_tf32=is_tf32)
+
+
+def _attention(function: str, precision: str, *shape: int, is_timed: bool = False) -> Case:
+    sizes, is_tf32 = dict(zip("NHGTSE", shape, strict=True)), precision == "tf32"
     return Case(function, "f32" if is_tf32 else precision, sizes, is_timed, is_tf32=is_tf32)
 
 
@@ -168,6 +190,17 @@ CASES = [
     *(_product("product", each, 4096, 4096, 4096, is_timed=True) for each in ("f32", "tf32")),
     _product("linear_relu", "bf16", 65536, 256, 512, is_timed=True),
     *(_product("rms_linear", "bf16", rows, 4096, 4096, is_timed=True) for rows in (1, 16)),
+    *(_attention("attend_causally", each, 1, 4, 2, 75, 75, 40) for each in ("f16", "f32", "tf32")),
+    _attention("attend", "bf16", 2, 2, 2, 37, 131, 21),
+    _attention("attend", "bf16", 1, 4, 1, 1, 700, 64),
+    *(
+        _attention(function, "bf16", 2, 16, 16, 4096, 4096, width, is_timed=True)
+        for function in ATTENTION_FAMILIES
+        for width in (64, 128)
+    ),
+    _attention("attend_causally", "f16", 4, 32, 8, 1000, 1000, 80, is_timed=True),
+    _attention("attend_causally", "f32", 2, 16, 16, 2048, 2048, 64, is_timed=True),
+    *(_attention("attend", "bf16", batch, 32, 8, 1, 8192, 128, is_timed=True) for batch in (1, 16)),
 ]
 
 

@@ -14,9 +14,10 @@ BOUNDS = {"f64": 1e-12, "f32": 2e-5, "f16": 2**-9, "bf16": 2**-6, "tf32": 2**-8}
 
 
 def bound_of(case: Case) -> float:
-    """A 16-bit product rounds its operands as well as its result."""
-    is_16_bit_product = case.has_products and case.dtype in ("f16", "bf16")
-    return BOUNDS[case.precision] * (2 if is_16_bit_product else 1)
+    """A 16-bit product rounds its operands as well as its result, and attention its weights."""
+    rounds_again = case.has_products and case.dtype in ("f16", "bf16")
+    rounds_again |= case.is_attention and case.is_tf32
+    return BOUNDS[case.precision] * (2 if rounds_again else 1)
 
 
 def exact_outputs(problem: Problem) -> dict[str, list[Any]]:
@@ -27,21 +28,24 @@ def exact_outputs(problem: Problem) -> dict[str, list[Any]]:
     return {"inference": values, "forward": values, "backward": list(gradients)}
 
 
-def error_of(got: Any, exact: Any) -> float:
+def error_of(got: Any, exact: Any, has_uneven_rows: bool) -> float:
+    """The first rows of causal attention average few values, so they and their errors are large."""
     scale = exact.abs() + exact.square().mean().sqrt()
+    if has_uneven_rows:
+        scale += exact.square().mean(-1, keepdim=True).sqrt()
     return float(((got.double() - exact).abs() / scale.clamp_min(1e-30)).max())
 
 
-def check(launches: dict[str, Launch], exact: dict[str, list[Any]], bound: float) -> dict[str, Any]:
+def check(launches: dict[str, Launch], exact: dict[str, list[Any]], case: Case) -> dict[str, Any]:
     """Runs each launch twice, and gives the largest error and a list of faults."""
-    faults, errors = [], [0.0]
+    faults, errors, bound = [], [0.0], bound_of(case)
     for direction, launch in launches.items():
         launch()
         first = [tensor.clone() for tensor in launch.outputs.values()]
         launch()
         outputs = zip(launch.outputs.items(), first, exact[direction], strict=True)
         for (name, got), before, want in outputs:
-            if not (error := error_of(got, want)) <= bound:
+            if not (error := error_of(got, want, case.is_attention)) <= bound:
                 faults.append(f"{direction} {name}: error {error:.2g}, bound {bound:.2g}")
                 continue
             errors.append(error)

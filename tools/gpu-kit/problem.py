@@ -57,6 +57,12 @@ class Problem:
         forward = 2 * math.prod(self.case.sizes.values()) * len(self.weights())
         return forward * (2 if direction == "backward" else 1)
 
+    def attention_flops(self, direction: str) -> int:
+        """Two products forward and five backward, over the pairs that are visible."""
+        each = 2 * math.prod(self.case.sizes[name] for name in "NHTSE")
+        whole = each * (5 if direction == "backward" else 2)
+        return whole // 2 if self.case.function == "attend_causally" else whole
+
     def _allocate(self, sizes: list[int], strides: list[int] | None, dtype: Any) -> Any:
         count, start = math.prod(sizes), MARGIN + self.case.offset
         whole = torch.full(

@@ -75,6 +75,16 @@ def gated(x: Any, gate: Any, up: Any) -> Any:
     return F.silu(F.linear(x, gate)) * F.linear(x, up)
 
 
+def attend(q: Any, k: Any, v: Any, is_causal: bool = False) -> Any:
+    is_grouped = q.shape[1] != k.shape[1]
+    return F.scaled_dot_product_attention(q, k, v, is_causal=is_causal, enable_gqa=is_grouped)
+
+
+def attend_causally(q: Any, k: Any, v: Any) -> Any:
+    """PyTorch aligns the first query with the first key, so the cases have as many of each."""
+    return attend(q, k, v, is_causal=True)
+
+
 def near_a_kink(function: str, *arguments: Any) -> Any:
     """The results whose gradient a rounding could flip, if the function has any."""
     if function != "linear_relu":

@@ -63,7 +63,7 @@ def run_case(
         try:
             function = runtime.load(case.bundle(schedule), case.function)
             launches = [problem.launches(function) for problem in problems]
-            found = checking.check(launches[0], exact, checking.bound_of(case))
+            found = checking.check(launches[0], exact, case)
             found["kernels"] = {d: launches[0][d].schedules for d in DIRECTIONS}
             if is_timed and not found["faults"]:
                 found["us"] = {d: timing.microseconds([s[d] for s in launches]) for d in DIRECTIONS}
@@ -72,7 +72,10 @@ def run_case(
         entry["schedules"][label_of(schedule)] = found
         for fault in found["faults"]:
             print(f"FAIL {case.name} {label_of(schedule)}: {fault}", flush=True)
-    if is_timed and case.has_products:
+    if is_timed and case.is_attention and not case.is_decoding:
+        entry["attention_flops"] = {d: problems[0].attention_flops(d) for d in DIRECTIONS}
+        entry["peers_us"] = {"sdpa": timing.peer_times("eager", problems)}
+    elif is_timed and case.has_products and not case.is_decoding:
         entry["flops"] = {d: problems[0].product_flops(d) for d in DIRECTIONS}
         entry["peers_us"] = {"cublas": timing.cublas_times(problems)}
     elif is_timed:
@@ -85,7 +88,7 @@ def print_times(cases: dict[str, Any], work: str, unit: str, limit: str) -> None
     """The cases that count their `work`, beside the peer that is their `limit`."""
     entries = {name: entry for name, entry in cases.items() if work in entry}
     if entries:
-        print(f"{'case':45}{'us':>8}{unit:>8}{'of ' + limit:>10}{'eager':>8}{'compile':>8}  best")
+        print(f"{'case':55}{'us':>8}{unit:>8}{'of ' + limit:>10}{'eager':>8}{'compile':>8}  best")
     for name, entry in entries.items():
         timed = {label: found["us"] for label, found in entry["schedules"].items() if "us" in found}
         for direction in DIRECTIONS if "default" in timed else ():
@@ -93,7 +96,7 @@ def print_times(cases: dict[str, Any], work: str, unit: str, limit: str) -> None
             ours = timed["default"][direction]
             best_time, best = min((times[direction], label) for label, times in timed.items())
             print(
-                f"{name:36}{direction:9}{ours:8.1f}{entry[work][direction] / ours / 1e6:8.2f}"
+                f"{name:46}{direction:9}{ours:8.1f}{entry[work][direction] / ours / 1e6:8.2f}"
                 f"{peers[limit] / ours:10.0%}"
                 + "".join(f"{peers[p]:8.1f}" if p in peers else f"{'-':>8}" for p in STEPS[3:])
                 + (f"  {best} {best_time:.1f}" if best != "default" else "")
@@ -128,6 +131,7 @@ def run_all(options: argparse.Namespace, device: runtime.Device, report: dict[st
             report["cases"][case.name]["peers_us"][peer] = times
     print_times(report["cases"], "bytes", "TB/s", "copy")
     print_times(report["cases"], "flops", "TFLOP/s", "cublas")
+    print_times(report["cases"], "attention_flops", "TFLOP/s", "sdpa")
 
 
 def main() -> int:

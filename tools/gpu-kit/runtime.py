@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ctypes
+import gzip
 import itertools
+import tempfile
 from collections.abc import Callable, Sequence
 from ctypes import (
     POINTER,
@@ -109,7 +111,10 @@ class Device:
 
 
 def load(bundle: str, name: str) -> c_void_p:
-    handle = _make(_library.nf_bundle_load, bytes(FOLDER / bundle))
+    with tempfile.TemporaryDirectory() as folder:
+        plain = Path(folder, Path(bundle).stem)
+        plain.write_bytes(gzip.decompress((FOLDER / bundle).read_bytes()))
+        handle = _make(_library.nf_bundle_load, bytes(plain))
     function = _make(_library.nf_bundle_function, handle, name.encode())
     _library.nf_bundle_free(handle)
     return function
