@@ -61,9 +61,10 @@ private:
     if (port.bits)
       type = kernel::BufferType::get(builder.getContext(), builder.getI1Type());
     NamedAttrList attributes;
+    // The runtime aligns the tape's entries, so no call needs to show it.
+    Size address = port.role == Port::Role::Tape ? 0 : addressSymbol(port.name());
     if (!port.isScalar)
-      attributes.set(kernel::kAddressAttribute,
-                     SizeAttr::get(builder.getContext(), addressSymbol(port.name())));
+      attributes.set(kernel::kAddressAttribute, SizeAttr::get(builder.getContext(), address));
     attributes_.push_back(attributes.getDictionary(builder.getContext()));
     return {body_->addArgument(type, value.getLoc()),
             Shape(port.strides.begin(), port.strides.end())};

@@ -158,3 +158,11 @@ def test_a_pinned_value_has_the_shape_that_the_source_gives_it(layer):
 def test_a_demand_that_cannot_be_met_is_refused(mlp, options, message):
     with pytest.raises(nf.Error, match=message):
         gradients_of(mlp.with_tape(**options))
+
+
+def test_a_product_on_a_gpu_copies_its_operand_straight_from_the_tape():
+    arguments = [a.astype(np.float16) if np.ndim(a) else a for a in layer_arguments(b=1)]
+    plan = nf.load(DECODER, "sim").decoder_layer.explain(*arguments)
+    schedules = [kernel.schedule for kernel in plan.kernels if not kernel.is_backward]
+    assert not any("by registers" in schedule for schedule in schedules)
+    assert [entry.label.split()[0] for entry in plan.tape].count("mixed") == 2
