@@ -11,7 +11,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 PROGRAM = Path(__file__).parents[2] / "build/examples/example-characters"
-TEXT = "".join(f"{n} × {n} is {n * n}, naïvely 🙂\n" for n in range(60))
+TEXT = "".join(f"{n} · {n} is {n * n}, naïvely 🙂\n" for n in range(60))
 TINY = "--layers=1 --width=16 --heads=2 --context=8 --batch=2 --report=1"
 
 
@@ -174,7 +174,7 @@ def test_mistakes_change_no_file(run, tmp_path):
     run(f"text {TINY} --steps=0 --sample=0 --checkpoint=model")
     save_file({"other": np.ones(3)}, tmp_path / "foreign")
     (tmp_path / "cut").write_bytes((tmp_path / "model").read_bytes()[:-5])
-    (tmp_path / "greek").write_text("αβγ", "utf-8")
+    (tmp_path / "greek").write_text("λμπ", "utf-8")
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     for words, status, message in [
         ("", 2, "name a text file"),
@@ -188,7 +188,7 @@ def test_mistakes_change_no_file(run, tmp_path):
         ("text --prompt=Ω", 1, "--prompt has the character 'Ω'"),
         ("text --checkpoint=nowhere/model", 1, "nowhere/model"),
         ("text --checkpoint=model --width=32", 1, "has a model with --width 16"),
-        ("greek --checkpoint=model", 1, "greek has the character 'α'"),
+        ("greek --checkpoint=model", 1, "greek has the character 'λ'"),
         ("text --checkpoint=foreign", 1, "run.layers"),
         ("text --checkpoint=cut", 1, "cut"),
         ("text --checkpoint=text", 1, "text"),
