@@ -200,3 +200,23 @@ def test_an_int_takes_only_integers_of_32_or_64_bits(module):
         module.embed(random(6, 8), np.zeros(3, np.uint8))
     with pytest.raises(nf.Error, match="tokens is not a float tensor"):
         nf.vjp(module.embed, random(6, 8), indices(6, 3), wrt="tokens")
+
+
+@pytest.mark.parametrize("device", ["cpu", "sim"])
+def test_attention_takes_a_bias_and_keys_that_indices_pick(device):
+    torch = pytest.importorskip("torch")
+    text = """
+def f(q: Tensor[B, H, T, E], k: Tensor[B, H, T, E], bias: Tensor[H, R], i: Int[T, T]):
+    return attention(q, k[:, :, i[0]], k, mask=bias[:, i])
+"""
+    arrays, i = (
+        (random(1, 2, 20, 16), random(1, 2, 20, 16)[..., ::-1].copy(), random(2, 9)),
+        indices(9, 20, 20),
+    )
+    y, pullback = nf.vjp(nf.parse(text, device).f, *arrays, i)
+    exact = q, k, bias = [torch.tensor(a, dtype=torch.float64, requires_grad=True) for a in arrays]
+    want = torch.nn.functional.scaled_dot_product_attention(q, k[:, :, i[0]], k, bias[:, i])
+    want.backward(q.detach())
+    np.testing.assert_allclose(y, want.detach(), rtol=1e-4, atol=1e-4)
+    for got, tensor in zip(pullback(arrays[0]).values(), exact, strict=True):
+        np.testing.assert_allclose(got, tensor.grad, rtol=1e-4, atol=1e-4)

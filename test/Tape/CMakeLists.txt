@@ -4,3 +4,5 @@ nf_add_unittest(TapeTests
   DEPS NFEvaluate NFJit)
 target_include_directories(TapeTests PRIVATE ${PROJECT_SOURCE_DIR}/lib/Runtime)
 target_compile_definitions(TapeTests PRIVATE NF_TEST_INPUTS="${PROJECT_SOURCE_DIR}/test/Runtime/Inputs")
+set_source_files_properties(IndexTest.cpp PROPERTIES
+  COMPILE_DEFINITIONS NF_EXAMPLES="${PROJECT_SOURCE_DIR}/examples")

@@ -91,6 +91,57 @@ TEST_P(Indices, StepsOnACacheHaveTheWholeSequencesGradients) {
   expectStepsToMatchTheWhole(get("step"), get("step"));
 }
 
+TEST_P(Indices, TheDecodeStepHasTheWholeLayersResultsAndGradients) {
+  constexpr int64_t kLength = 5, kWidth = 32;
+  const Module decoder = must(Module::load(NF_EXAMPLES "/decoder.fuse"));
+  auto small = [&](std::initializer_list<int64_t> sizes) {
+    return filled(sizes, [&] { return std::uniform_real_distribution<>(-0.3, 0.3)(random); });
+  };
+  const Twin sequence = noise({1, kLength, kWidth}), dy = noise({1, kLength, kWidth});
+  const std::vector<Twin> shared{noise({1, 3, kWidth}),
+                                 small({4, kWidth, kWidth}),
+                                 small({4, kWidth, kWidth}),
+                                 small({kWidth, 16}),
+                                 small({16}),
+                                 small({16, kWidth}),
+                                 small({kWidth}),
+                                 noise({3, kWidth}),
+                                 noise({3, kWidth})};
+  const Twin keys = noise({1, 2, 8, 16}), values = noise({1, 2, 8, 16});
+  auto rowsOf = [&](const TensorView &all, int64_t begin, int64_t end) {
+    return TensorView(static_cast<float *>(all.data) + begin * kWidth, DType::F32,
+                      {1, end - begin, kWidth});
+  };
+
+  std::vector<Tape::Root> steps;
+  for (auto [begin, end] : {std::pair(0, 3), std::pair(3, 4), std::pair(4, 5)}) {
+    std::vector<Input> inputs{rowsOf(sequence, begin, end)};
+    for (const Twin &parameter : shared)
+      inputs.emplace_back(tape.parameter(parameter));
+    inputs.insert(inputs.end(), {2, 0.0, 0, keys, values, begin});
+    steps.push_back(
+        {tape.apply(decoder.kernel("decode_step", device), inputs), rowsOf(dy, begin, end)});
+  }
+  tape.backward(steps);
+  ASSERT_THAT(tape.submit(), IsOk());
+
+  std::vector<Argument> arguments{sequence.host}, cotangents{dy.host};
+  for (const Twin &parameter : shared)
+    arguments.emplace_back(parameter.host);
+  arguments.insert(arguments.end(), {2, 0.0, 0});
+  ReferenceValues whole = must(evaluateReference(decoder.source(), "decoder_layer", arguments,
+                                                 cotangents, floatTensorsOf(arguments)));
+  auto isCloseTo = [](const ReferenceTensor &exact) {
+    return isClose({exact.values.begin(), exact.values.end()});
+  };
+  Floats results;
+  for (const Tape::Root &step : steps)
+    std::ranges::copy(read(step.result), std::back_inserter(results));
+  EXPECT_THAT(results, isCloseTo(whole.results.front()));
+  for (size_t i = 0; i < shared.size(); ++i)
+    EXPECT_THAT(read(tape.gradient(shared[i])), isCloseTo(whole.gradients[i + 1])) << i;
+}
+
 TEST_P(Indices, ABundleServesEveryPositionAndChecksIndices) {
   BuildOptions options{{must(device.info()).target}, /*backward=*/true};
   options.accumulate = true;
