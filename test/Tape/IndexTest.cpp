@@ -173,6 +173,12 @@ TEST_P(Indices, RowsThatABackwardPassNeedsCannotBeWrittenAgain) {
   EXPECT_THAT(tape.status(), isRefused("table is the Cache seen, whose gradient would miss"));
 
   tape.clear();
+  Variable turned = tape.reshape(cache, {40, 6});
+  tape.call(get("step"), x, tape.parameter(w), cache, 0, 2);
+  tape.call(get("embed"), turned, integers({0}));
+  EXPECT_THAT(tape.status(), isRefused("table is another view of the Cache seen"));
+
+  tape.clear();
   tape.call(get("step"), x, w, cache, Scalar(0), 2);
   EXPECT_THAT(tape.status(), isRefused("pos is an Index, so it cannot be a Scalar"));
 }

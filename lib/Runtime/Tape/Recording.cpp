@@ -108,11 +108,6 @@ Result<Item> Recording::resolve(const Input &input, const std::string &role) {
     if (shareMemory(blocks[block].view, argument.tensor))
       return invalidArgument(role + " is another view of " + blocks[block].name +
                              ", whose gradient would miss this use; take the view in the function");
-  for (size_t block : caches)
-    if (shareMemory(blocks[block].view, argument.tensor) &&
-        !isSameView(blocks[block].view, argument.tensor))
-      return invalidArgument(role + " is another view of " + blocks[block].name +
-                             ", whose gradient would miss this use");
   plainViews_.push_back(argument.tensor);
   return Item{argument};
 }
@@ -285,6 +280,11 @@ Status Recording::followCaches(Entry &entry) {
     if (!declared[i].isCache && found != caches.end())
       return invalidArgument(declared[i].name + " is " + blocks[*found].name +
                              ", whose gradient would miss this use");
+    for (size_t block : caches)
+      if (!isPooled(item.origin) && shareMemory(blocks[block].view, item.value.tensor) &&
+          !isSameView(blocks[block].view, item.value.tensor))
+        return invalidArgument(declared[i].name + " is another view of " + blocks[block].name +
+                               ", whose gradient would miss this use");
     if (declared[i].isCache && item.origin.block != kNone)
       return invalidArgument(declared[i].name +
                              " is a Cache, so it cannot be a parameter or a result");
