@@ -1,40 +1,35 @@
-// Notices when an append overwrites rows of a Cache that a pullback has yet to read.
+// Notices when a call overwrites rows of a Cache that a pullback has yet to read.
 #pragma once
 
-#include <cstdint>
+#include "normfuse/Runtime/TensorView.h"
+
+#include <list>
 #include <map>
 
 namespace nf::python {
 
-/// The rows up to `end` of the Cache at an address, for as long as this lives. The GIL guards all.
+/// The rows up to `end` of a Cache, for as long as this lives. The GIL guards all.
 class CacheRows {
 public:
-  CacheRows(const void *cache, int64_t end) : entry_(watched().emplace(Key(cache, end), this)) {}
+  CacheRows(const TensorView &cache, int64_t end);
   CacheRows(const CacheRows &) = delete;
   CacheRows &operator=(const CacheRows &) = delete;
-  ~CacheRows() {
-    if (!isOverwritten_)
-      watched().erase(entry_);
-  }
+  ~CacheRows();
 
   bool isOverwritten() const { return isOverwritten_; }
 
-  static void noteAppend(const void *cache, int64_t begin) {
-    auto entry = watched().upper_bound({cache, begin});
-    for (; entry != watched().end() && entry->first.first == cache; entry = watched().erase(entry))
-      entry->second->isOverwritten_ = true;
-  }
+  /// `tensor` may also be a part of a Cache, such as one sequence of a batch, or contain one.
+  static void noteWrite(const TensorView &tensor, int64_t firstRow);
 
 private:
-  using Key = std::pair<const void *, int64_t>;
-  using Watched = std::multimap<Key, CacheRows *>;
+  struct Watched {
+    TensorView cache;
+    std::multimap<int64_t, CacheRows *> byEnd;
+  };
+  static std::list<Watched> &watched();
 
-  static Watched &watched() {
-    static auto *all = new Watched;
-    return *all;
-  }
-
-  Watched::iterator entry_;
+  std::list<Watched>::iterator cache_;
+  std::multimap<int64_t, CacheRows *>::iterator entry_;
   bool isOverwritten_ = false;
 };
 

@@ -152,8 +152,7 @@ public:
     Scratch<Argument, 2> outputs(plan_->outputs().size());
     Scratch<nb::object> results(outputs.size());
     tensors_.run(*plan_, call, outputs, results, tape);
-    for (const Plan::Append &append : plan_->appends())
-      CacheRows::noteAppend(arguments_[append.parameter].tensor.data, append.begin);
+    noteWrites();
     markChanged(objects_, plan_->updatedArguments());
     if (results.empty())
       return nb::none();
@@ -168,7 +167,7 @@ public:
                   std::move(smallTape_)};
     for (const Plan::Append &append : record.plan->appends())
       record.cacheRows.push_back(
-          std::make_shared<CacheRows>(arguments_[append.parameter].tensor.data, append.end));
+          std::make_shared<CacheRows>(arguments_[append.parameter].tensor, append.end));
     record.numbers.reserve(arguments_.size());
     for (const Argument &argument : arguments_)
       record.numbers.emplace_back(argument.real, argument.integer);
@@ -197,6 +196,16 @@ private:
       return constant->argument(tensors_.read(constant->tensor(), "", parameter.name));
     return tensors_.read(object, "", parameter.name,
                          parameter.isState ? Library::Access::Write : Library::Access::Read);
+  }
+
+  void noteWrites() const {
+    ParameterSet states = plan_->updatedArguments();
+    for (const Plan::Append &append : plan_->appends()) {
+      CacheRows::noteWrite(arguments_[append.parameter].tensor, append.begin);
+      states &= ~only(append.parameter);
+    }
+    for (; states != 0; states &= states - 1)
+      CacheRows::noteWrite(arguments_[std::countr_zero(states)].tensor, 0);
   }
 
   ParameterSet withCaches(ParameterSet gradients) const {

@@ -111,6 +111,27 @@ def test_a_gradient_that_would_be_wrong_is_refused(module):
     assert_allclose(dx, 2 * x[:2] * w**3, rtol=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("write", "is_refused"),
+    [
+        (lambda module, both: module.squares(x[:1, 4:], w[4:], both[:, 0, 4:], 1), True),
+        (lambda module, both: module.swap(w, both[:, 0], 1), True),
+        (lambda module, both: module.squares(x[:1, 4:], w[4:], both[:, 0, 4:], 2), False),
+        (lambda module, both: module.squares(x[:1], w, both[:, 1], 1), False),
+    ],
+    ids=["a part", "as a State", "later rows of a part", "an interleaved neighbour"],
+)
+def test_rows_are_watched_through_other_views(module, write, is_refused):
+    both, into = np.zeros((9, 2, 8), np.float32), {"seen": np.zeros((9, 8), np.float32)}
+    _, pullback = nf.vjp(module.squares, x[:2], w, both[:, 0], 0)
+    write(module, both)
+    if is_refused:
+        with pytest.raises(nf.Error, match="a later call has overwritten"):
+            pullback(w, into=into)
+    else:
+        assert_allclose(pullback(w, into=into)["x"], 2 * x[:2] * w**3, rtol=1e-5)
+
+
 def test_pytorch_takes_a_cache_through_vjp_but_not_through_autograd(module):
     torch = pytest.importorskip("torch")
     rows, scale, seen = torch.tensor(x), torch.tensor(w, requires_grad=True), torch.zeros(9, 8)
