@@ -19,7 +19,8 @@ TEST_P(Pinned, ATapeGivesACopyThatOutlivesTheBackwardPass) {
   Variable a = tape.pinned(loss, "a");
   ASSERT_THAT(tape.submit(), IsOk());
   EXPECT_THAT(read(a), isClose(exact("scale", {x.host, w.host}, {x.host}).results[0]));
-  EXPECT_THAT(read(tape.gradient(w)), isClose(exact("whole_shared", {x.host, w.host}).gradients[1]));
+  EXPECT_THAT(read(tape.gradient(w)),
+              isClose(exact("whole_shared", {x.host, w.host}).gradients[1]));
 
   tape.pinned(loss, "h");
   EXPECT_THAT(tape.status().message(), testing::HasSubstr("no pinned value 'h'; it has 'a'"));

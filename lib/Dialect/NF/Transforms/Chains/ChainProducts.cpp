@@ -153,7 +153,8 @@ Value withGradientOf(OpBuilder &builder, const Expr &value, Value carrier, Value
   Type element = typeOf(value).getElementType();
   Location location = value.value().getLoc();
   // Whole, or its scale would move out of the sum and the tape would hold it unscaled.
-  Expr rounded = operandType == element ? value.apply<StopGradientOp>() : value.convert(operandType);
+  Expr rounded =
+      operandType == element ? value.apply<StopGradientOp>() : value.convert(operandType);
   auto op = CustomGradientOp::create(builder, location, value.value().getType(), value.value(),
                                      ValueRange{carrier, weights});
   OpBuilder::InsertionGuard guard(builder);
