@@ -55,7 +55,7 @@ def arguments() -> list[Tensor]:
 
 def train(layer: Layer, tensors: list[Tensor]) -> Sequence[Tensor]:
     leaves = [tensor.detach().requires_grad_() for tensor in tensors]
-    return torch.autograd.grad(layer(*leaves), leaves, tensors[0])
+    return list(torch.autograd.grad(layer(*leaves), leaves, tensors[0]))
 
 
 def saved_by_peer(tensors: list[Tensor], p: float) -> int:

@@ -23,7 +23,18 @@ def mlp(x: Tensor[M, K], w: Tensor[K, N], v: Tensor[N, K], s: State[K]):
 
 
 def layer_arguments(b=8, t=128, d=512, f=2048, heads=8, fill=np.zeros):
-    shapes = [(b, t, d), (b, t, d), (4, d, d), (4, d, d), (d, f), (f,), (f, d), (d,), (3, d), (3, d)]
+    shapes = [
+        (b, t, d),
+        (b, t, d),
+        (4, d, d),
+        (4, d, d),
+        (d, f),
+        (f,),
+        (f, d),
+        (d,),
+        (3, d),
+        (3, d),
+    ]
     return [*(fill(shape).astype(np.float32) for shape in shapes), heads, 0.1, 7]
 
 
@@ -58,7 +69,11 @@ def test_the_tape_is_linear_in_the_length(layer):
 
 
 def test_a_budget_is_met_with_little_to_spare(layer):
-    assert 14 * MIB < layer.with_tape(budget=16 * MIB).explain(*layer_arguments()).tape_bytes <= 16 * MIB
+    assert (
+        14 * MIB
+        < layer.with_tape(budget=16 * MIB).explain(*layer_arguments()).tape_bytes
+        <= 16 * MIB
+    )
 
 
 def assert_same_gradients(function, expected, arguments):
@@ -66,7 +81,9 @@ def assert_same_gradients(function, expected, arguments):
     np.testing.assert_allclose(y, want_y, atol=1e-5)
     found = pullback(y)
     for name, gradient in want(y).items():
-        np.testing.assert_allclose(found[name], gradient, atol=1e-5 * abs(gradient).max(), err_msg=name)
+        np.testing.assert_allclose(
+            found[name], gradient, atol=1e-5 * abs(gradient).max(), err_msg=name
+        )
 
 
 @pytest.mark.parametrize(("device", "budget"), [("cpu", 12000), ("cpu", 2560), ("sim", 2560)])

@@ -110,7 +110,9 @@ def test_without_an_output_file_the_values_are_printed(tmp_path):
 )
 def test_bad_input_leaves_the_output_alone(tmp_path, monkeypatch, value, message):
     monkeypatch.chdir(tmp_path)
-    safetensors.save_file({"weight": normal(3), "ids": np.arange(3, dtype=np.uint8)}, "m.safetensors")
+    safetensors.save_file(
+        {"weight": normal(3), "ids": np.arange(3, dtype=np.uint8)}, "m.safetensors"
+    )
     np.save("objects.npy", np.array([None]))
     np.savez("archive.npz", x=normal(3))
     Path("y.npy").write_text("old")
