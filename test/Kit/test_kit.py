@@ -29,7 +29,7 @@ def test_every_case_passes(kit, target):
     status, report = run(kit, f"--device=sim:{target}")
     assert (status, report["passed"], report["target"]) == (0, True, target)
     built = json.loads((kit / "manifest.json").read_text())
-    assert [*report["cases"], *report["too_large"]] == list(built)
+    assert sorted([*report["cases"], *report["too_large"]]) == sorted(built)
 
 
 def test_a_wrong_result_fails(kit, tmp_path):
