@@ -148,8 +148,9 @@ bool passesGradient(OpOperand &operand) {
   Operation *op = operand.getOwner();
   if (auto custom = dyn_cast<CustomGradientOp>(op))
     return operand.getOperandNumber() >= custom.getValues().size();
-  if (op->getNumResults() != 1 || isa<StopGradientOp>(op) || typeOf(operand.get()).isMask() ||
-      typeOf(operand.get()).holdsIntegers() || typeOf(op->getResult(0)).isMask())
+  if (op->getNumResults() != 1 || isa<StopGradientOp, ScanOp>(op) ||
+      typeOf(operand.get()).isMask() || typeOf(operand.get()).holdsIntegers() ||
+      typeOf(op->getResult(0)).isMask())
     return false;
   // The first factor of a square takes the share of both.
   return !(isa<MulOp, FmaOp>(op) && operand.getOperandNumber() == 1 &&

@@ -74,7 +74,9 @@ Value Elements::emit(Value value, const Index &index) {
 Value Elements::compute(Operation *op, const Index &index) {
   Location location = op->getLoc();
   if (auto reduction = dyn_cast<ReduceOp>(op))
-    return alongColumns(reduction);
+    return region_.steps ? sumOverSteps(reduction) : alongColumns(reduction);
+  if (auto carried = dyn_cast<ScanOp>(op))
+    return scan(carried, index);
   if (auto size = dyn_cast<SizeOp>(op))
     return builder_.createOrFold<arith::SIToFPOp>(location, typeOf(size).getElementType(),
                                                   integer(size.getValue()));

@@ -23,6 +23,8 @@ struct FusedRegion {
   /// Of the last block arguments. Any before those are a product's sums.
   mlir::ValueRange inputs;
   mlir::Location location;
+  /// As in nf.fused.
+  std::optional<int64_t> steps;
 };
 
 /// Emits each element once, with strides for the loops of the region's space.
@@ -62,6 +64,15 @@ private:
   mlir::Value scatter(ScatterOp op, const Index &index);
   kernel::SortOp sortIndices(ScatterOp op, const Index &index);
 
+  /// One element of the scans that have the same operands and body.
+  struct Recurrence {
+    ScanOp op;
+    llvm::SmallVector<mlir::Value> operands, before, after;
+  };
+  mlir::Value scan(ScanOp op, Index index);
+  Recurrence emitStep(ScanOp op, llvm::SmallVector<mlir::Value> operands);
+  mlir::Value sumOverSteps(ReduceOp op);
+
   mlir::Value weightedSum(IntegerOp op);
   mlir::Value randomMask(RandomMaskOp op, const Index &index);
   mlir::Value integer(const Size &position);
@@ -76,6 +87,7 @@ private:
   std::map<std::pair<mlir::Value, Index>, mlir::Value, ElementOrder> elements_;
   llvm::DenseMap<mlir::Value, mlir::Value> defined_;
   std::map<Bound, mlir::Value> conditions_;
+  std::vector<Recurrence> recurrences_;
 };
 
 } // namespace nf

@@ -88,7 +88,7 @@ void setLoops(kernel::NestOp nest, ArrayRef<Size> space, const LoopOrder &order)
   rows.append(joinDense(nest, space, order.rows));
   columns.append(joinDense(nest, space, order.columns));
   if (columns.empty())
-    columns.push_back(rows.empty() ? Axis{1, kNoLoop} : rows.pop_back_val());
+    columns.push_back(rows.empty() || nest.getInOrder() ? Axis{1, kNoLoop} : rows.pop_back_val());
   setAxes(nest, rows, columns);
 }
 

@@ -29,7 +29,8 @@ void setAxes(kernel::NestOp nest, llvm::ArrayRef<JoinedLoops> rows,
              llvm::ArrayRef<JoinedLoops> columns);
 
 /// Gives `nest` the loops of `space`, which its strides were written for, and joins the neighbours
-/// that every op steps through as one. With no columns, the fastest axis becomes them.
+/// that every op steps through as one. With no columns, the fastest axis becomes them, unless the
+/// rows are in order.
 void setLoops(kernel::NestOp nest, llvm::ArrayRef<Size> space, const LoopOrder &order);
 
 } // namespace nf

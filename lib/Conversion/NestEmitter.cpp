@@ -24,11 +24,13 @@ public:
       : region_(region), launch_(launch), memory_(memory),
         builder_(OpBuilder::atBlockEnd(launch.getBody())),
         elements_(builder_,
-                  {region.getSpace(), region.getColumns(), region.getInputs(), region.getLoc()},
+                  {region.getSpace(), region.getColumns(), region.getInputs(), region.getLoc(),
+                   region.getSteps()},
                   memory) {}
 
   void run() {
     nest_ = kernel::NestOp::create(builder_, region_.getLoc(), Shape(), Shape(), nullptr);
+    nest_.setInOrder(region_.getSteps().has_value());
     builder_.createBlock(&nest_.getRegion());
 
     // Memory whose layout is given decides the order of the loops, and new memory follows that.
@@ -87,7 +89,9 @@ private:
 
   ReduceOp unfinished(OpResult result) {
     auto op = yielded(result).getDefiningOp<ReduceOp>();
-    return op && (region_.getSplit() || !reducedRows(op).empty()) ? op : ReduceOp();
+    if (!op || region_.getSteps())
+      return {};
+    return region_.getSplit() || !reducedRows(op).empty() ? op : ReduceOp();
   }
 
   Memory &place(OpResult result, const Size &copies) {

@@ -1,7 +1,8 @@
-// The table of built-ins, with those that Python itself has and those still to come.
+// The table of built-ins, with those that Python itself has.
 #include "Builtins.h"
 
 #include "Limits.h"
+#include "Loops.h"
 
 #include <cmath>
 
@@ -22,9 +23,10 @@ Result<Value> range(const BuiltinCall &call) {
   Tuple values;
   for (int64_t next = hasStart ? first : 0; step > 0 ? next < stop : next > stop;) {
     if (std::ssize(values.values) == kMaxIterations)
-      return call.emitter.error(call.position,
-                                "a range can have at most " + Twine(kMaxIterations) + " values",
-                                "a loop is unrolled; work on a whole axis at once, as sum does");
+      return call.emitter.error(
+          call.position, "a range can have at most " + Twine(kMaxIterations) + " values",
+          "a range is unrolled; work on a whole axis at once, as sum does, or write "
+          "'for row in x:'");
     values.values.emplace_back(Size(next));
     if (llvm::AddOverflow(next, step, next))
       break;
@@ -68,9 +70,29 @@ Result<Value> toFloat(const BuiltinCall &call) {
   return Value(tensor.detached());
 }
 
-Result<Value> notYet(const BuiltinCall &call) {
-  return call.emitter.notSupported(call.position, quoted(call.name),
-                                   "write it out with the other built-ins, where they suffice");
+/// Unlike Python's, it refuses to drop the rest of a longer argument.
+Result<Value> zip(const BuiltinCall &call) {
+  const auto given = call.arguments.take_while([](const Argument &a) { return !a.value.isNone(); });
+  for (const Argument &rest : call.arguments.drop_front(given.size()))
+    if (given.empty() || !rest.value.isNone())
+      return call.emitter.expected(call[given.size()], "a tensor or a tuple", "leave it out");
+  if (!given.front().value.is<Tuple>())
+    return zipTensors(call.emitter, given);
+
+  Tuple rows;
+  const size_t length = given.front().value.as<Tuple>()->values.size();
+  for (const Argument &argument : given)
+    if (const auto *tuple = argument.value.as<Tuple>(); !tuple || tuple->values.size() != length)
+      return call.emitter.expected(argument, "a tuple of " + counted(length, "value", "values"),
+                                   "zip takes tuples of one length, or else tensors");
+  for (size_t index = 0; index < length; ++index) {
+    Tuple row{.names = std::vector<StringRef>(given.size())};
+    for (const Argument &argument : given)
+      row.values.push_back(argument.value.as<Tuple>()->values[index]);
+    rows.values.emplace_back(std::move(row));
+  }
+  rows.names.resize(length);
+  return Value(std::move(rows));
 }
 
 std::vector<Builtin> allBuiltins() {
@@ -80,10 +102,16 @@ std::vector<Builtin> allBuiltins() {
       {"len", {"x"}, length},
       {"tuple", {"values"}, toTuple},
       {"float", {"x"}, toFloat},
-      {"stream_norm",
-       {"x", "running_mean", "running_var", "seen", "gamma", "beta", "window", {"frozen", false}},
-       notYet,
-       /*updatesState=*/true},
+      {"zip",
+       {"a",
+        {"b", none},
+        {"c", none},
+        {"d", none},
+        {"e", none},
+        {"f", none},
+        {"g", none},
+        {"h", none}},
+       zip},
   };
   for (auto kind : {attentionBuiltins, elementwiseBuiltins, lossBuiltins, normBuiltins,
                     randomBuiltins, reductionBuiltins, shapeBuiltins})

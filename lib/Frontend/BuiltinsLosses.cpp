@@ -97,6 +97,8 @@ private:
 
 Result<Value> crossEntropy(const BuiltinCall &call) {
   Emitter &emitter = call.emitter;
+  NF_TRY(emitter.checkOutsideLoop(call.position, quoted(call.name),
+                                  "stack the logits, and take the loss after the loop"));
   NF_ASSIGN(logits, emitter.floats(call[0]));
   NF_ASSIGN(labels, labelsFor(call, logits));
   NF_ASSIGN(ignored, emitter.integer(call[2], "ignore_index"));

@@ -196,6 +196,85 @@ Result<Value> batchNorm(const BuiltinCall &call) {
   return Value(Tensor{op.getResult()});
 }
 
+/// The running mean, the running variance or the count of a streaming norm.
+Result<Tensor> streamState(const BuiltinCall &call, size_t index, bool isFrozen) {
+  Emitter &emitter = call.emitter;
+  const Argument &given = call[index];
+  if (isFrozen)
+    return emitter.floats(given);
+  if (!isWritableState(given.value))
+    return emitter.expected(given, "a State", "each sample updates it; annotate it as State[...]");
+  const auto &state = given.value.as<Tensor>()->link->state;
+  if (byteWidth(state->dtype) < 4)
+    return emitter.error(given.position, quoted(state->name) + " has too few digits to keep count",
+                         "pass a state of f32 or f64");
+  for (const Argument &other : call.arguments.slice(1, index - 1))
+    if (other.value.as<Tensor>()->link->state == state)
+      return emitter.error(given.position, quoted(state->name) + " is passed twice",
+                           "give each statistic a parameter of its own");
+  return emitter.floats(given);
+}
+
+Result<mlir::Value> perUnit(Emitter &emitter, Position position, const Tensor &tensor,
+                            ArrayRef<Size> units) {
+  Complaint complaint{.position = position,
+                      .hint = "x is one sample, or has samples along its first axis"};
+  complaint << StringRef("expected one value for each unit, ") << units << StringRef(", found ")
+            << tensor.shape();
+  if (tensor.shape().size() != units.size())
+    return emitter.error(complaint);
+  for (auto [wanted, found] : llvm::zip_equal(units, tensor.shape())) {
+    if (!emitter.canMatch(wanted, found))
+      return emitter.error(complaint);
+    NF_TRY(emitter.requireEqual(wanted, found, complaint));
+  }
+  return emitter.reshape(position, tensor, units).value;
+}
+
+Result<Value> streamNorm(const BuiltinCall &call) {
+  Emitter &emitter = call.emitter;
+  NF_ASSIGN(given, emitter.floats(call[0]));
+  NF_ASSIGN(isFrozen, emitter.truth(call[7]));
+  NF_ASSIGN(wantsStatistics, emitter.truth(call[8]));
+  std::vector<Tensor> states;
+  for (size_t index = 1; index <= 3; ++index) {
+    NF_ASSIGN(state, streamState(call, index, isFrozen));
+    states.push_back(state);
+  }
+  Shape shape(given.shape());
+  if (given.rank() <= states[0].rank())
+    shape.insert(shape.begin(), 1);
+  else if (!isFrozen && shape.front() != 1)
+    NF_TRY(emitter.checkOutsideLoop(call.position, "a block of samples", "pass one at a time"));
+  const Tensor x = emitter.reshape(call.position, given, shape);
+  const ArrayRef<Size> units = x.shape().drop_front();
+  NF_ASSIGN(mean, perUnit(emitter, call[1].position, states[0], units));
+  NF_ASSIGN(variance, perUnit(emitter, call[2].position, states[1], units));
+  NF_ASSIGN(seen, product(states[2].shape()) == 1
+                      ? Result<mlir::Value>(emitter.reshape(call.position, states[2], {}).value)
+                      : perUnit(emitter, call[3].position, states[2], units));
+  NF_ASSIGN(gamma, weight(call, 4, x));
+  NF_ASSIGN(beta, weight(call, 5, x));
+  NF_ASSIGN(window, number(emitter, call[6]));
+  if (constantOf(window).value_or(0) > 0x1p24 && states[2].dtype == DType::F32)
+    return emitter.error(call[6].position, "an f32 cannot count past 2**24",
+                         "choose a shorter window, or keep the count in f64");
+
+  const mlir::Type each = x.value.getType();
+  auto op = emitter.create<StreamNormOp>(call.position, each, each, each, each, mean.getType(),
+                                         mean.getType(), seen.getType(), x.value, mean, variance,
+                                         seen, window, gamma, beta, isFrozen);
+  const mlir::Value moved[] = {op.getNewMean(), op.getNewVar(), op.getNewSeen()};
+  for (size_t index = 0; index < states.size() && !isFrozen; ++index)
+    NF_TRY(updateState(
+        emitter, call[index + 1],
+        {emitter.reshape(call.position, {moved[index]}, states[index].shape()), call.position}));
+  Tuple results{.names = {"out", "sample", "normalised", "scale"}};
+  for (mlir::Value result : op.getResults().take_front(results.names.size()))
+    results.values.emplace_back(emitter.reshape(call.position, {result}, given.shape()));
+  return wantsStatistics ? Value(std::move(results)) : results.values.front();
+}
+
 } // namespace
 
 std::vector<Builtin> normBuiltins() {
@@ -216,6 +295,18 @@ std::vector<Builtin> normBuiltins() {
         {"momentum", 0.1},
         eps},
        batchNorm,
+       /*updatesState=*/true},
+      {"stream_norm",
+       {"x",
+        "running_mean",
+        "running_var",
+        "seen",
+        "gamma",
+        "beta",
+        "window",
+        {"frozen", false},
+        {"stats", false}},
+       streamNorm,
        /*updatesState=*/true},
   };
 }

@@ -138,6 +138,36 @@ Result<Value> concat(const BuiltinCall &call) {
   return Value(areAlike ? first.detached().viewedAs(whole) : Tensor{whole});
 }
 
+/// Along a new first axis.
+Result<Tensor> stacked(const BuiltinCall &call) {
+  Emitter &emitter = call.emitter;
+  if (const auto *list = call[0].value.as<Collected>(); list && !list->isOpen)
+    return *list->tensor;
+  const auto *tuple = call[0].value.as<Tuple>();
+  if (!tuple || tuple->values.empty())
+    return emitter.expected(call[0], "tensors to stack",
+                            "write stack((a, b)), or stack a list once its loop has ended");
+  Tuple rows;
+  for (const Value &value : tuple->values) {
+    NF_ASSIGN(tensor, emitter.tensor({value, call[0].position}));
+    Shape shape(tensor.shape());
+    shape.insert(shape.begin(), 1);
+    rows.values.emplace_back(emitter.reshape(call.position, tensor, shape));
+  }
+  const Argument arguments[] = {{std::move(rows), call[0].position}, {Size(0), call.position}};
+  NF_ASSIGN(whole, concat({emitter, call.name, call.position, arguments}));
+  return *whole.as<Tensor>();
+}
+
+Result<Value> stack(const BuiltinCall &call) {
+  NF_ASSIGN(whole, stacked(call));
+  NF_TRY(call.emitter.checkRank(whole.rank(), call.position));
+  NF_ASSIGN(axis, call.emitter.axis(call[1], whole.shape()));
+  auto axes = llvm::to_vector(llvm::seq<int64_t>(whole.rank()));
+  std::rotate(axes.begin(), axes.begin() + 1, axes.begin() + axis + 1);
+  return Value(transposed(call.emitter, call.position, whole, axes));
+}
+
 } // namespace
 
 std::vector<Builtin> shapeBuiltins() {
@@ -145,6 +175,7 @@ std::vector<Builtin> shapeBuiltins() {
       {"reshape", {"x", "shape"}, reshape},
       {"transpose", {"x", {"axes", None{}}}, transpose},
       {"concat", {"tensors", {"axis", Size(0)}}, concat},
+      {"stack", {"tensors", {"axis", Size(0)}}, stack},
   };
 }
 

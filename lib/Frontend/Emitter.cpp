@@ -15,9 +15,8 @@ Status Emitter::expected(const Argument &found, const Twine &what, const Twine &
   return error(found.position, "expected " + what + ", found " + found.value.describe(), hint);
 }
 
-Status Emitter::notSupported(Position position, const Twine &what, const Twine &hint) {
-  isInconclusive = true;
-  return error(position, what + " is not supported yet", hint);
+Status Emitter::checkOutsideLoop(Position position, const Twine &what, const Twine &hint) const {
+  return isInLoop_ ? error(position, what + " cannot be in a loop along a tensor", hint) : Status();
 }
 
 mlir::Location Emitter::locate(Position position) {
@@ -268,7 +267,7 @@ Status Emitter::require(const Condition &condition, const Complaint &complaint) 
   if (isProvablyPositive(-value) || (kind == Condition::Kind::Zero && isProvablyPositive(value)))
     return error(complaint);
   if (demands_.emplace(kind, value).second) {
-    // A gradient's demands are checked at the forward call too.
+    // The demands of a gradient or a loop are checked at the forward call too.
     const mlir::OpBuilder::InsertionGuard guard(builder_);
     builder_.setInsertionPointToEnd(&block_);
     create<RequireOp>(complaint.position, value, kind == Condition::Kind::NonNegative,

@@ -5,6 +5,8 @@
 
 #include "normfuse/Support/SizeFacts.h"
 
+#include "llvm/Support/SaveAndRestore.h"
+
 namespace nf::frontend {
 
 class Emitter {
@@ -31,25 +33,31 @@ public:
   /// By `float` argument: the first place that takes it as a probability.
   llvm::DenseMap<mlir::Value, mlir::FileLineColLoc> probabilities;
 
-  /// While it lives, ops go to the body of a written gradient.
-  class GradientScope {
+  /// While it lives, ops go to the body of a written gradient or of a loop.
+  class BodyScope {
   public:
-    GradientScope(Emitter &emitter, mlir::Block &body) : guard_(emitter.builder_) {
+    enum class Of : uint8_t { Gradient, Loop };
+    BodyScope(Emitter &emitter, mlir::Block &body, Of kind)
+        : guard_(emitter.builder_),
+          isInside_(kind == Of::Loop ? emitter.isInLoop_ : emitter.isInGradient_, true) {
       emitter.builder_.setInsertionPointToEnd(&body);
     }
 
   private:
     mlir::OpBuilder::InsertionGuard guard_;
+    llvm::SaveAndRestore<bool> isInside_;
   };
-  bool isInGradient() const { return builder_.getInsertionBlock() != &block_; }
+  bool isInGradient() const { return isInGradient_; }
+  bool isInLoop() const { return isInLoop_; }
+  /// An error if this is in a loop along a tensor, where `what` cannot be.
+  Status checkOutsideLoop(Position position, const llvm::Twine &what,
+                          const llvm::Twine &hint) const;
 
   Status error(Position position, const llvm::Twine &message, const llvm::Twine &hint) const {
     return source.error(position, message, hint);
   }
   /// "expected `what`, found ...".
   Status expected(const Argument &found, const llvm::Twine &what, const llvm::Twine &hint) const;
-  /// For what the language has and the compiler lacks. It does not stop a file from loading.
-  Status notSupported(Position position, const llvm::Twine &what, const llvm::Twine &hint);
 
   // Ops.
   template <typename Op, typename... Arguments>
@@ -124,6 +132,7 @@ private:
   mlir::Block &block_;
   SizeFacts &facts_;
   int operations_ = 0;
+  bool isInGradient_ = false, isInLoop_ = false;
   std::set<std::pair<Condition::Kind, Size>> demands_;
   llvm::DenseMap<mlir::Operation *, int> nameDepths_;
 };

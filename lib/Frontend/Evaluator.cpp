@@ -3,6 +3,7 @@
 #include "Builtins.h"
 #include "Indexing.h"
 #include "Limits.h"
+#include "Loops.h"
 #include "Operators.h"
 #include "States.h"
 #include "WrittenGradient.h"
@@ -56,6 +57,8 @@ public:
     NF_TRY(step(statement.position));
     if (statement.kind == Statement::Kind::If)
       return executeIf(statement);
+    if (isCollecting(statement))
+      return executeCollect(statement);
     NF_ASSIGN(value, argument(statement.values.front()));
     if (statement.kind == Statement::Kind::For)
       return executeFor(statement, value);
@@ -134,10 +137,36 @@ private:
     return hasElse ? execute(statement.blocks.back()) : Status();
   }
 
+  bool isCollecting(const Statement &statement) const {
+    if (!statement.isAugmented || statement.values.front().words.front().text != "+")
+      return false;
+    const Value target = variables_.lookup(nameOf(statement.targets.front()));
+    return target.is<Collected>() && target.as<Collected>()->isOpen;
+  }
+
+  Status executeCollect(const Statement &statement) {
+    const StringRef name = nameOf(statement.targets.front());
+    NF_ASSIGN(added, argument(statement.values.front().operands.back()));
+    NF_ASSIGN(list, collect(emitter_, *variables_.at(name).as<Collected>(), added));
+    variables_[name] = list;
+    return {};
+  }
+
+  Status executeStep(const Statement &loop, const Argument &element) {
+    NF_TRY(assign(loop.targets.front(), element));
+    NF_TRY(execute(loop.blocks.front()));
+    if (!returned_)
+      return {};
+    return emitter_.checkOutsideLoop(returned_->result.position, "'return'",
+                                     "move it after the loop");
+  }
+
   Status executeFor(const Statement &statement, const Argument &values) {
     const auto *tuple = values.value.as<Tuple>();
     if (!tuple)
-      return emitter_.expected(values, "a range or a tuple", "write 'for i in range(n):'");
+      return loopAlong(emitter_, statement, values, variables_, [&](const Value &element) {
+        return executeStep(statement, {element, values.position});
+      });
     for (const Value &value : tuple->values) {
       if (returned_)
         break;
@@ -155,7 +184,7 @@ private:
     };
     // In Python this would quietly leave the state as it was.
     if (function_ && llvm::any_of(function_->parameters, isThisState) &&
-        variables_.at(name.text).is<Tensor>() && !(tensor && tensor->link))
+        !variables_.at(name.text).isNone() && !(tensor && tensor->link))
       return emitter_.error(name.position, "'=' does not update the State " + quoted(name.text),
                             "write '" + name.text + "[...] = value', or choose another name");
     if (tensor)
@@ -198,8 +227,10 @@ private:
   Result<Value> lookUp(const ast::Word &name) const {
     const bool isLocal = function_ && function_->locals.contains(name.text);
     const Variables &scope = isLocal ? variables_ : file_.constants;
-    if (const auto found = scope.find(name.text); found != scope.end())
+    if (const auto found = scope.find(name.text); found != scope.end()) {
+      NF_TRY(checkReadable(emitter_, name, found->second));
       return found->second;
+    }
     if (!isLocal)
       return Value(ElementType{name.text}); // The resolver admits no other name.
     if (function_->sizeNames.contains(name.text))
@@ -333,7 +364,8 @@ private:
 
 bool holdsTensor(const Value &value) {
   const auto *tuple = value.as<Tuple>();
-  return value.is<Tensor>() || (tuple && llvm::any_of(tuple->values, holdsTensor));
+  return value.is<Tensor>() || value.is<Zipped>() ||
+         (tuple && llvm::any_of(tuple->values, holdsTensor));
 }
 
 Status checkConstant(const Emitter &emitter, const Value &value, Position position) {

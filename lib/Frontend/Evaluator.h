@@ -10,7 +10,7 @@ struct Returned {
   llvm::StringRef name; ///< If it is a variable.
 };
 
-/// Calls are inlined, branches chosen and loops unrolled.
+/// Calls are inlined, branches chosen, and loops over tuples unrolled.
 Result<Returned> evaluateFunction(Emitter &emitter, const ast::File &file,
                                   const ast::Function &function, Variables variables);
 

@@ -7,6 +7,8 @@ Result<Value> gather(Emitter &emitter, Position position, const Tensor &table,
   if (table.isMask() || table.isInt())
     return emitter.expected({table, position}, "floats to index by an Int tensor",
                             "multiply it by 1.0 first");
+  NF_TRY(emitter.checkOutsideLoop(position, "an Int index",
+                                  "index first, as in 'for row in table[tokens]:'"));
   const auto &[indices, axis, destination] = pick;
   const int64_t added = indices.rank();
   NF_TRY(emitter.checkRank(table.rank() - 1 + added, position));

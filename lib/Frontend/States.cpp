@@ -74,8 +74,11 @@ Status updateState(Emitter &emitter, const Argument &target, const Argument &ind
                          "update the whole state, with where(mask, a, b)");
   NF_ASSIGN(part, spread(emitter, value, view(emitter, index.position, old, window)));
   Tensor whole = emitter.reshape(index.position, part, window.counts);
-  if (state.isCache())
+  if (state.isCache()) {
+    NF_TRY(emitter.checkOutsideLoop(target.position, "an append to a Cache",
+                                    "stack the rows, and append them after the loop"));
     return append(emitter, index.position, *state.link->state, window, whole);
+  }
   if (whole.shape() != old.shape() || llvm::count(window.starts, Size(0)) != old.rank())
     whole.value = emitter.make<InsertOp>(index.position, old.value.getType(), whole.value,
                                          old.value, llvm::ArrayRef(window.starts));

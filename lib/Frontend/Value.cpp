@@ -69,6 +69,10 @@ std::string Value::describe() const {
     return "a string";
   if (is<Seed>())
     return "a seed";
+  if (is<Zipped>())
+    return "a zip of tensors";
+  if (is<Collected>())
+    return "a list that only stack() can read";
   if (is<Slice>())
     return "a slice";
   return is<Ellipsis>() ? "'...'" : "None";

@@ -83,13 +83,30 @@ struct Seed {
   std::map<Size, uint64_t> sizes;
 };
 
+/// `zip` of tensors, which only a loop takes apart.
+struct Zipped {
+  std::vector<Tensor> tensors;
+};
+
+/// A list that a loop along a tensor fills. While the loop is open, `tensor` is what this step has
+/// added; afterwards it is all of those, stacked.
+struct Collected {
+  std::optional<Tensor> tensor;
+  bool isOpen = true;
+};
+
+/// In place of a variable that such a loop assigns: before that in a step, and after the loop.
+struct Uncarried {
+  bool isAfterLoop = false;
+};
+
 /// An integer is a Size, whether or not it depends on the arguments' sizes.
 class Value {
 public:
   Value() = default;
   template <typename T>
     requires llvm::is_one_of<T, None, Ellipsis, bool, Size, double, std::string, ElementType, Tuple,
-                             Slice, Tensor, Seed>::value
+                             Slice, Tensor, Seed, Zipped, Collected, Uncarried>::value
   Value(T value) : held_(std::make_shared<const Held>(std::in_place_type<T>, std::move(value))) {}
   static Value of(const Literal &literal);
 
@@ -112,7 +129,7 @@ public:
 
 private:
   using Held = std::variant<None, Ellipsis, bool, Size, double, std::string, ElementType, Tuple,
-                            Slice, Tensor, Seed>;
+                            Slice, Tensor, Seed, Zipped, Collected, Uncarried>;
   std::shared_ptr<const Held> held_;
 };
 

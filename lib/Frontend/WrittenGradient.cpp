@@ -78,7 +78,7 @@ Result<mlir::Value> fitGradient(Emitter &emitter, const Argument &gradient, cons
 Result<llvm::SmallVector<mlir::Value>> writeBody(Emitter &emitter, const ast::Function &function,
                                                  const Variables &parameters, mlir::Block &body,
                                                  CallGradient call) {
-  const Emitter::GradientScope scope(emitter, body);
+  const Emitter::BodyScope scope(emitter, body, Emitter::BodyScope::Of::Gradient);
   const Position decorator = function.gradientName->position;
   std::vector<Argument> arguments;
   for (mlir::Value cotangent : body.getArguments())

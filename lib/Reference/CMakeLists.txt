@@ -1,3 +1,3 @@
 nf_add_library(NFReference MLIR
-  SOURCES Arrays.cpp Attention.cpp Elementwise.cpp Interpreter.cpp Random.cpp
+  SOURCES Arrays.cpp Attention.cpp Elementwise.cpp Interpreter.cpp Random.cpp Recurrence.cpp
   DEPS NFDialect)

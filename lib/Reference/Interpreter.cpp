@@ -2,6 +2,7 @@
 #include "Arrays.h"
 #include "Attention.h"
 #include "Random.h"
+#include "Recurrence.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -130,14 +131,14 @@ private:
     for (mlir::Operation &op : block.without_terminator()) {
       const Result<std::vector<Shared>> results = resultsOf(&op);
       if (!results)
-        return llvm::isa<FusedOp>(op) ? results.status() : placed(&op, results.status());
+        return llvm::isa<FusedOp, LoopOp>(op) ? results.status() : placed(&op, results.status());
       for (auto [result, value] : llvm::zip_equal(op.getResults(), *results))
         values_[result] = value;
       const auto isLater = [&](mlir::Operation *user) {
         return op.isBeforeInBlock(block.findAncestorOpInBlock(*user));
       };
       for (mlir::Value operand : op.getOperands())
-        if (llvm::none_of(operand.getUsers(), isLater))
+        if (operand.getParentBlock() == &block && llvm::none_of(operand.getUsers(), isLater))
           values_.erase(operand);
     }
     return operandsOf(block.getTerminator());
@@ -157,6 +158,31 @@ private:
     return operands;
   }
 
+  Result<std::vector<Shared>> loop(LoopOp op) {
+    NF_ASSIGN(length, evaluate(op.getLength()));
+    std::vector<Shared> states = operandsOf(op);
+    states.resize(op.getStates().size());
+    std::vector<Array> outputs;
+    for (mlir::Value output : op.getResults().drop_front(states.size())) {
+      NF_ASSIGN(shape, shapeFor(output));
+      outputs.push_back(filled(shape, 0));
+    }
+    for (int64_t step = 0; step < length.front(); ++step) {
+      std::vector<Shared> inputs = states;
+      for (mlir::Value sequence : op.getSequences()) {
+        Array element = stepOf(at(sequence), 0, step);
+        element.shape.erase(element.shape.begin());
+        inputs.push_back(std::make_shared<const Array>(std::move(element)));
+      }
+      NF_ASSIGN(yielded, run(*op.getBody(), inputs));
+      std::copy_n(yielded.begin(), states.size(), states.begin());
+      for (auto [all, one] : llvm::zip_equal(outputs, llvm::drop_begin(yielded, states.size())))
+        llvm::copy(one->values, all.values.begin() + step * std::ssize(one->values));
+    }
+    llvm::append_range(states, share(std::move(outputs)));
+    return states;
+  }
+
   Result<std::vector<Shared>> resultsOf(mlir::Operation *op) {
     if (llvm::isa<RequireOp, TapeSaveOp, TapeLoadOp>(op))
       return operandsOf(op);
@@ -172,6 +198,10 @@ private:
       return share(groupNorm(norm));
     if (auto norm = llvm::dyn_cast<BatchNormOp>(op))
       return share(batchNorm(norm));
+    if (auto norm = llvm::dyn_cast<StreamNormOp>(op))
+      return share(streamNorm(norm));
+    if (auto steps = llvm::dyn_cast<LoopOp>(op))
+      return loop(steps);
     if (!llvm::isa_and_present<NFDialect>(op->getDialect()))
       return malformed(op, "is not in the nf dialect");
     NF_ASSIGN(shape, shapeFor(op->getResult(0)));
@@ -209,6 +239,7 @@ private:
         .Case([&](ScatterOp op) {
           return scatter(at(op.getInput()), at(op.getIndices()), shape, op.getAxis());
         })
+        .Case([&](ScanOp op) { return scanned(op, shape); })
         .Case([&](ConcatOp op) { return joined(op, shape); })
         .Case([&](MeanOp op) { return mean(at(op.getInput()), op.getAxes()); })
         .Case([&](VarOp op) { return variance(at(op.getInput()), op.getAxes()); })
@@ -280,6 +311,19 @@ private:
     };
     return {affine(op, (x - mean(x, axes)) / sqrt(variance(x, axes) + at(op.getEps()))),
             moved(oldMean, mean(x, axes)), moved(oldVariance, spread(x, axes) / scalar(count - 1))};
+  }
+
+  std::vector<Array> streamNorm(StreamNormOp op) const {
+    return reference::streamNorm(
+        at(op.getInput()), {at(op.getRunningMean()), at(op.getRunningVar()), at(op.getSeen())},
+        op.getGamma() ? at(op.getGamma()) : scalar(1), op.getBeta() ? at(op.getBeta()) : scalar(0),
+        at(op.getWindow()).values.front(), op.getFrozen());
+  }
+
+  Result<Array> scanned(ScanOp op, Integers shape) const {
+    NF_ASSIGN(length, evaluate(op.getLength()));
+    return scan(op, llvm::map_to_vector(op.getOperands(), [&](mlir::Value v) { return &at(v); }),
+                shape, length.front());
   }
 
   Result<Array> size(SizeOp op) const {

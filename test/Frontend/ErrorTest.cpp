@@ -125,7 +125,7 @@ TEST(Errors, InNamesAndCalls) {
   expectFound({{"y = $y + 1", "has no value here", ""},
                {"$y, z = x", "cannot unpack", "index a tensor"},
                {"$y, z = x, x, x", "3 values into 2 names", ""},
-               {"for row in $x: pass", "a range or a tuple", ""}},
+               {"for row in $3: pass", "a range, a tuple, or a tensor", ""}},
               kBody);
   expectFound({{"def $f(x: Tensor[N]):\n y = x", "without a 'return'", ""},
                {"def f(): return 1\ndef $f(): return 2", "defined twice", ""},

@@ -28,6 +28,13 @@ FAMILIES = {
     "gated": {"x": "N K", "gate": "F K", "up": "F K"},
     "attend": {"q": "N H T E", "k": "N G S E", "v": "N G S E"},
     "attend_causally": {"q": "N H T E", "k": "N G S E", "v": "N G S E"},
+    "stream": {"x": "T D", "gamma": "D", "beta": "D"},
+    "stream_one_count": {"x": "T D", "gamma": "D", "beta": "D"},
+}
+# The states that follow those parameters, each with its sizes and its first value.
+STATES = {
+    "stream": {"m": ("D", 0), "v": ("D", 1), "seen": ("D", 8)},
+    "stream_one_count": {"m": ("D", 0), "v": ("D", 1), "seen": ("1", 8)},
 }
 ROW_FAMILIES = [name for name, shapes in FAMILIES.items() if shapes.get("x") == "N D"]
 IMAGE_FAMILIES = [name for name, shapes in FAMILIES.items() if shapes.get("x") == "N C H W"]
@@ -46,6 +53,7 @@ PRODUCT_CANDIDATES: list[Schedule] = [{"wgmma": 0}, {"multicast": 0}, {"tile": 1
 TUNED_PRODUCTS = ("product", "linear_relu")
 ATTENTION_CANDIDATES: list[Schedule] = [{"wgmma": 0}, {"tile": 64}]
 DECODING_CANDIDATES: list[Schedule] = [{"splits": 1}, {"splits": 8}]
+SCAN_CANDIDATES: list[Schedule] = [{"steps": 16}, {"block_threads": 32}]
 TIMED_WIDTHS = (128, 256, 768, 1024, 2048, 4096, 8192, 16384, 65536, 262144)
 TIMED_ELEMENTS = 1 << 26
 
@@ -80,8 +88,16 @@ class Case:
 
     @property
     def can_be_small(self) -> bool:
-        """A product's schedule is for its sizes, so they cannot shrink."""
-        return not (self.has_products and self.is_timed)
+        """A product's schedule is for its sizes, so they cannot shrink; nor can a stream's."""
+        return not ((self.has_products or self.states) and self.is_timed)
+
+    @property
+    def states(self) -> dict[str, tuple[int, float]]:
+        """By parameter: its length and its first value."""
+        return {
+            name: (self.sizes.get(size) or int(size), start)
+            for name, (size, start) in STATES.get(self.function, {}).items()
+        }
 
     @property
     def precision(self) -> str:
@@ -97,6 +113,8 @@ class Case:
     def schedules(self) -> list[Schedule]:
         if not self.is_timed:
             return [{}]
+        if self.states:
+            return [{}, *SCAN_CANDIDATES]
         if self.is_attention:
             candidates = DECODING_CANDIDATES if self.is_decoding else ATTENTION_CANDIDATES
             return [{}, *(candidates if self.dtype == "bf16" else [])]
@@ -133,7 +151,7 @@ class Case:
             + self.dtype
             + layouts.get(parameter, "")
             for parameter, axes in FAMILIES[self.function].items()
-        ]
+        ] + [f"{name}={length}x{self.dtype}" for name, (length, _) in self.states.items()]
 
     def bundle(self, schedule: Schedule) -> str:
         return f"bundles/{self.name}.{label_of(schedule)}.nfb.gz"
@@ -201,6 +219,10 @@ CASES = [
     _attention("attend_causally", "f16", 4, 32, 8, 1000, 1000, 80, is_timed=True),
     _attention("attend_causally", "f32", 2, 16, 16, 2048, 2048, 64, is_timed=True),
     *(_attention("attend", "bf16", batch, 32, 8, 1, 8192, 128, is_timed=True) for batch in (1, 16)),
+    *(Case(f, "f32", {"T": steps, "D": 700}) for f in STATES for steps in (1, 21)),
+    Case("stream", "f64", {"T": 21, "D": 77}),
+    Case("stream", "f32", {"T": 512, "D": 1024}, is_timed=True),
+    Case("stream", "f32", {"T": 128, "D": 262144}, is_timed=True),
 ]
 
 

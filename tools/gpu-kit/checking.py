@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import references
 import torch
 from cases import Case
 from problem import Problem, as_tuple, has_clean_margins
@@ -25,6 +26,9 @@ def exact_outputs(problem: Problem) -> dict[str, list[Any]]:
     results = as_tuple(problem.reference(*arguments))
     gradients = torch.autograd.grad(results, arguments, [c.double() for c in problem.cotangents])
     values = [result.detach() for result in results]
+    if problem.states:
+        mean, variance, seen = references.stream_statistics(arguments[0])[-1]
+        values += [mean, variance, torch.full_like(problem.states[2], seen, dtype=torch.float64)]
     return {"inference": values, "forward": values, "backward": list(gradients)}
 
 
@@ -36,14 +40,20 @@ def error_of(got: Any, exact: Any, has_uneven_rows: bool) -> float:
     return float(((got.double() - exact).abs() / scale.clamp_min(1e-30)).max())
 
 
-def check(launches: dict[str, Launch], exact: dict[str, list[Any]], case: Case) -> dict[str, Any]:
+def check(launches: dict[str, Launch], exact: dict[str, list[Any]], problem: Problem) -> dict[str, Any]:
     """Runs each launch twice, and gives the largest error and a list of faults."""
+    case = problem.case
     faults, errors, bound = [], [0.0], bound_of(case)
     for direction, launch in launches.items():
+        written = dict(launch.outputs)
+        if direction != "backward":
+            written |= zip(case.states, problem.states, strict=True)
+        problem.reset_states()
         launch()
-        first = [tensor.clone() for tensor in launch.outputs.values()]
+        first = [tensor.clone() for tensor in written.values()]
+        problem.reset_states()
         launch()
-        outputs = zip(launch.outputs.items(), first, exact[direction], strict=True)
+        outputs = zip(written.items(), first, exact[direction], strict=True)
         for (name, got), before, want in outputs:
             if not (error := error_of(got, want, case.is_attention)) <= bound:
                 faults.append(f"{direction} {name}: error {error:.2g}, bound {bound:.2g}")

@@ -27,11 +27,17 @@ class Problem:
         self.reference = getattr(references, case.function)
         self._generator = torch.Generator(device.memory).manual_seed(seed)
         self.arguments = [self._noise(shape) for shape in case.shapes(most_elements).values()]
+        self.states = [self._noise([length]) for length, _ in case.states.values()]
+        self.reset_states()
         for weight in self.weights():
             weight *= case.sizes["K"] ** -0.5
         self.cotangents = [self._noise(r.shape) for r in as_tuple(self.reference(*self.arguments))]
         if (unsure := references.near_a_kink(case.function, *self.arguments)) is not None:
             self.cotangents[0].masked_fill_(unsure, 0)
+
+    def reset_states(self) -> None:
+        for state, (_, start) in zip(self.states, self.case.states.values(), strict=True):
+            state.fill_(start)
 
     def weights(self) -> list[Any]:
         """The right operand of each product."""
@@ -39,12 +45,13 @@ class Problem:
 
     def launches(self, function: c_void_p) -> dict[str, Launch]:
         """In an order in which they can run."""
-        given = function, self.device, self.arguments, self._allocate
-        forward = Launch(*given)
+        given = function, self.device, self.arguments + self.states, self._allocate
+        wanted = len(self.arguments)
+        forward = Launch(*given, wanted)
         return {
-            "inference": Launch(*given, with_tape=False),
+            "inference": Launch(*given, 0),
             "forward": forward,
-            "backward": Launch(*given, forward=forward, cotangents=self.cotangents),
+            "backward": Launch(*given, wanted, forward=forward, cotangents=self.cotangents),
         }
 
     def least_bytes(self, direction: str) -> int:

@@ -85,6 +85,25 @@ def attend_causally(q: Any, k: Any, v: Any) -> Any:
     return attend(q, k, v, is_causal=True)
 
 
+def stream_statistics(x: Any) -> list[tuple[Any, Any, int]]:
+    """The mean, the variance and the count after each sample, from the states of cases.py."""
+    mean, variance, seen, steps = torch.zeros_like(x[0]), torch.ones_like(x[0]), 8, []
+    for sample in x.detach():
+        seen = min(seen + 1, 16)
+        mean = mean + (sample - mean) / seen
+        variance = variance + ((sample - mean) ** 2 - variance) / seen
+        steps.append((mean, variance, seen))
+    return steps
+
+
+def stream(x: Any, gamma: Any, beta: Any) -> Any:
+    means, variances, _ = zip(*stream_statistics(x), strict=True)
+    return (x - torch.stack(means)) * torch.stack(variances).add(1e-10).rsqrt() * gamma + beta
+
+
+stream_one_count = stream
+
+
 def near_a_kink(function: str, *arguments: Any) -> Any:
     """The results whose gradient a rounding could flip, if the function has any."""
     if function != "linear_relu":

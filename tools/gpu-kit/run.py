@@ -63,7 +63,7 @@ def run_case(
         try:
             function = runtime.load(case.bundle(schedule), case.function)
             launches = [problem.launches(function) for problem in problems]
-            found = checking.check(launches[0], exact, case)
+            found = checking.check(launches[0], exact, problems[0])
             found["kernels"] = {d: launches[0][d].schedules for d in DIRECTIONS}
             if is_timed and not found["faults"]:
                 found["us"] = {d: timing.microseconds([s[d] for s in launches]) for d in DIRECTIONS}
@@ -124,6 +124,8 @@ def run_all(options: argparse.Namespace, device: runtime.Device, report: dict[st
     timed = [case for case in cases if "peers_us" in report["cases"][case.name]]
     for peer in (peer for peer in STEPS[3:] if peer not in options.skip):
         for case in timed:
+            if peer == "compile" and case.states:
+                continue  # It would unroll every step.
             if time.monotonic() > deadline:
                 report["out_of_time"].append(f"{peer} {case.name}")
                 continue

@@ -123,7 +123,8 @@ def load(bundle: str, name: str) -> c_void_p:
 class Launch:
     """One direction of one call, with its memory. Calling it runs it on the current stream.
 
-    `allocate(sizes, strides, dtype)` makes each output. With `forward`, it is a backward call.
+    `allocate(sizes, strides, dtype)` makes each output. The first `gradients` arguments get one.
+    With `forward`, it is a backward call.
     """
 
     def __init__(
@@ -132,13 +133,13 @@ class Launch:
         device: Device,
         arguments: Sequence[Any],
         allocate: Callable[[list[int], list[int], Any], Any],
+        gradients: int,
         *,
-        with_tape: bool = True,
         forward: Launch | None = None,
         cotangents: Sequence[Any] = (),
     ) -> None:
         self._function, self._device, self._inputs = function, device, (arguments, cotangents)
-        self._call = call = _Call(*_list_of(arguments), (2 ** len(arguments) - 1) * with_tape)
+        self._call = call = _Call(*_list_of(arguments), 2**gradients - 1)
         call.cotangents, call.cotangent_count = _list_of(cotangents)
         call.forward = forward._plan if forward else None
 

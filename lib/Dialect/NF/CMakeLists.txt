@@ -25,9 +25,13 @@ nf_add_library(NFTransforms MLIR
     Transforms/Fusion/Placement.cpp
     Transforms/Fusion/Product.cpp
     Transforms/Fusion/Reshapes.cpp
+    Transforms/Fusion/Scan.cpp
     Transforms/Fusion/States.cpp
     Transforms/Hoist.cpp
     Transforms/Indexing.cpp
+    Transforms/Loops/LiftLoops.cpp
+    Transforms/Loops/Stacked.cpp
+    Transforms/Loops/StreamNorm.cpp
     Transforms/NarrowMasks.cpp
     Transforms/Operands.cpp
     Transforms/PlanProducts.cpp

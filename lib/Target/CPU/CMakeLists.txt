@@ -1,7 +1,7 @@
 nf_add_library(NFTargetCPU MLIR
   SOURCES
     Accumulator.cpp Bits.cpp Block.cpp CPUBackend.cpp Combine.cpp Division.cpp Halves.cpp
-    KernelBuilder.cpp Kernels.cpp Memory.cpp Overrides.cpp Processor.cpp Schedule.cpp
+    KernelBuilder.cpp Kernels.cpp Memory.cpp Overrides.cpp Processor.cpp Scan.cpp Schedule.cpp
     SchedulePass.cpp Scope.cpp Sort.cpp Storage.cpp Sweep.cpp Task.cpp Tile.cpp Transpose.cpp
     Work.cpp
     Chain/ChainKernel.cpp Chain/ChainSchedule.cpp Chain/FewRowsChain.cpp Chain/Middle.cpp

@@ -5,6 +5,7 @@
 #include "Halves.h"
 #include "Kernels.h"
 #include "Product/ProductKernel.h"
+#include "Scan.h"
 #include "Sort.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -40,6 +41,8 @@ ScheduledLaunch scheduleLaunch(kernel::LaunchOp op, const Processor &processor,
                        context.constants);
   if (kernel::ChainOp chain = kernel::chainOf(op))
     return emitChain(op, chooseChainSchedule(chain, processor, facts, overrides), processor);
+  if (auto nest = cast<kernel::NestOp>(op.getBody()->front()); nest.getInOrder())
+    return scheduleScan(nest, processor, overrides);
 
   std::vector<Nest> nests;
   std::vector<Schedule> schedules;

@@ -71,6 +71,13 @@ void Scope::computePack(const Pack &pack) {
       compute(&op, pack);
 }
 
+void Scope::computeAll(ArrayRef<Operation *> ops, const Pack &pack) {
+  for (Operation *op : ops)
+    if (Value result = op->getResult(0); !values_.contains(result))
+      define(result,
+             nest_.variesAlongRun(result) ? emitVector(op, pack) : emitScalar(op, pack.place));
+}
+
 Value Scope::absorb(Operation *consumer, Value running) const {
   auto vector = dyn_cast<VectorType>(running.getType());
   Values terms;

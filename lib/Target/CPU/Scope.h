@@ -29,6 +29,8 @@ public:
   void compute(mlir::Operation *op, const Pack &pack);
   /// Computes every such op. LLVM drops those that go unused.
   void computePack(const Pack &pack);
+  /// Computes those of `ops` that are not yet known, whether or not they vary along a run.
+  void computeAll(llvm::ArrayRef<mlir::Operation *> ops, const Pack &pack);
 
   /// `running`, a scalar or a vector, combined with what a reduction or accumulation takes in.
   mlir::Value absorb(mlir::Operation *consumer, mlir::Value running) const;

@@ -71,8 +71,9 @@ Nest::Nest(kernel::NestOp op, Runs runs)
     if (inner.getNumResults() == 0 || (isa<kernel::ReduceOp>(inner) && runs == Runs::AlongColumns))
       continue;
     ArrayRef<Size> strides = kernel::stridesOf(&inner);
+    auto carry = dyn_cast<kernel::CarryOp>(inner);
     if (isa<kernel::ReduceOp, kernel::SumOp, kernel::WeightOp>(inner) ||
-        (!strides.empty() && strides[runAxis_] != 0) ||
+        (carry && !carry.getShared()) || (!strides.empty() && strides[runAxis_] != 0) ||
         llvm::any_of(inner.getOperands(), [&](Value operand) { return variesAlongRun(operand); }))
       alongRun_.insert(inner.getResult(0));
   }

@@ -44,6 +44,7 @@ nf_add_library(NFTargetPTX MLIR
     Reducer.cpp
     RowKernel.cpp
     RowSchedule.cpp
+    Scan.cpp
     Schedule.cpp
     SchedulePass.cpp
     Scope.cpp

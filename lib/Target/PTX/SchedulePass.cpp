@@ -3,6 +3,7 @@
 #include "Kernels.h"
 #include "Passes.h"
 #include "Product/ProductLaunch.h"
+#include "Scan.h"
 #include "Sort.h"
 
 #include "normfuse/Dialect/Kernel/IR/Chain.h"
@@ -31,6 +32,8 @@ public:
       return scheduleProduct(kernels_, op, context_, overrides_);
     if (kernel::chainOf(op))
       return scheduleChain(kernels_, op, context_, overrides_);
+    if (auto nest = cast<kernel::NestOp>(op.getBody()->front()); nest.getInOrder())
+      return scheduleScan(kernels_, nest, overrides_);
     std::vector<kernel::NestAnalysis> nests;
     for (kernel::NestOp nest : op.getOps<kernel::NestOp>())
       nests.emplace_back(nest);

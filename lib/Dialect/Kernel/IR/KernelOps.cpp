@@ -1,6 +1,7 @@
 #include "normfuse/Dialect/Kernel/IR/KernelOps.h"
 
 #include "normfuse/Dialect/Kernel/IR/Chain.h"
+#include "normfuse/Dialect/Kernel/IR/Scan.h"
 
 #include "mlir/IR/DialectImplementation.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
@@ -63,6 +64,42 @@ LogicalResult LoadOp::verify() {
 LogicalResult StoreOp::verify() { return verifyPosition(*this); }
 LogicalResult TotalOp::verify() { return verifyPosition(*this); }
 
+LogicalResult CarryOp::verify() {
+  auto nest = cast<NestOp>((*this)->getParentOp());
+  if (!nest.getInOrder() || nest.getRows().empty())
+    return emitOpError("needs a nest whose rows are in order");
+  auto passes = llvm::count_if(getResult().getUses(), [](OpOperand &use) {
+    return isa<PassOp>(use.getOwner()) && use.getOperandNumber() == 1;
+  });
+  return passes == 1 ? success() : emitOpError("needs exactly one kernel.pass");
+}
+
+static LogicalResult verifyScan(NestOp nest, const NestAnalysis &analysis) {
+  if (nest.getRows().size() > 1 || nest.getWorkers() || nest.getSegmentAxes() != 0 ||
+      !isa<LaunchOp>(nest->getParentOp()) ||
+      llvm::any_of(*nest.getBody(),
+                   llvm::IsaPred<ReduceOp, AccumulateOp, PartialOp, TotalOp, CollectOp>))
+    return nest.emitOpError("is in order, so it has one row axis at most, and no reduction");
+  Scan scan(analysis);
+  auto isLate = [&](Value value) {
+    return value.getDefiningOp<LastOp>() ||
+           llvm::is_contained(scan.afterRows.ops, value.getDefiningOp());
+  };
+  for (auto [carry, passed] : llvm::zip_equal(scan.carries, scan.passed))
+    if (!passed || variesByRow(analysis.levelOf(carry.getInitial())) ||
+        isLate(carry.getInitial()) || isLate(passed) ||
+        (carry.getShared() && (variesByColumn(analysis.levelOf(passed)) ||
+                               variesByColumn(analysis.levelOf(carry.getInitial())))))
+      return carry.emitOpError("is given a value that is not known there");
+  for (StoreOp store : scan.inEachRow.stores)
+    if (isLate(store.getValue()))
+      return store.emitOpError("runs in each row, but its value is known only after the last");
+  for (StoreOp store : scan.afterRows.stores)
+    if (variesByRow(analysis.levelOf(store.getValue())))
+      return store.emitOpError("runs after the last row, but its value varies by row");
+  return success();
+}
+
 static LogicalResult verifyReductions(NestOp nest, const NestAnalysis &analysis) {
   for (ReduceOp op : nest.getOps<ReduceOp>())
     if (isMoment(op.getKind()) || (op.getPerSegment() && nest.getSegmentAxes() == 0))
@@ -90,7 +127,12 @@ LogicalResult NestOp::verifyRegions() {
   if (!isa<ProductOp, ChainOp>((*this)->getParentOp()) &&
       llvm::any_of(*getBody(), llvm::IsaPred<FeedOp, SumOp, WeightOp, StatisticOp>))
     return emitOpError("has a feed or a sum outside a product");
+  for (Operation &op : *getBody())
+    if (isa<PassOp, LastOp>(op) && !op.getOperands().back().getDefiningOp<CarryOp>())
+      return op.emitOpError("must name a kernel.carry");
   NestAnalysis analysis(*this);
+  if (getInOrder() && failed(verifyScan(*this, analysis)))
+    return failure();
   for (Operation *effect : analysis.rowEffects())
     if (variesByColumn(analysis.levelOf(effect->getOperand(0))))
       return effect->emitOpError("runs once for each row, but its value varies along the row");

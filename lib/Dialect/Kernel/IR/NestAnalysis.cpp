@@ -22,7 +22,7 @@ static bool movesFrom(Operation *op, size_t firstAxis) {
                       [](const Size &stride) { return stride != 0; });
 }
 
-NestAnalysis::NestAnalysis(NestOp nest) : nest_(nest) {
+NestAnalysis::NestAnalysis(NestOp nest) : nest_(nest), isMap_(!nest.getInOrder()) {
   DenseMap<Value, unsigned> sweepsBefore;
   SmallVector<Operation *> effects;
   auto phaseAt = [&](unsigned index) -> Phase & {
@@ -42,6 +42,11 @@ NestAnalysis::NestAnalysis(NestOp nest) : nest_(nest) {
       isWithinSegment |= variesWithinSegment(operand);
       earliest = std::max(earliest, sweepsBefore.lookup(operand));
     }
+
+    if (auto carry = dyn_cast<CarryOp>(op))
+      level = carry.getShared() ? Level::Row : Level::Tile;
+    if (isa<LastOp>(op))
+      level = variesByColumn(level) ? Level::Column : Level::Uniform;
 
     auto accumulate = dyn_cast<AccumulateOp>(op);
     auto store = dyn_cast<StoreOp>(op);

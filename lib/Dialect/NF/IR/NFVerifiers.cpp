@@ -304,6 +304,70 @@ LogicalResult BatchNormOp::verify() {
                  "running statistics must be [1, C, 1, ...]");
 }
 
+LogicalResult StreamNormOp::verify() {
+  ArrayRef<Size> shape = shapeOf(getInput()), units = shapeOf(getRunningMean());
+  if (shape.empty() || shape.drop_front() != units)
+    return emitOpError("running statistics must have the shape of a sample");
+  for (Value weight : {getGamma(), getBeta()})
+    if (weight && !broadcastsTo(shapeOf(weight), shape))
+      return emitOpError("cannot broadcast ") << str(shapeOf(weight)) << " to " << str(shape);
+  return require(*this,
+                 shapeOf(getWindow()).empty() &&
+                     (shapeOf(getSeen()).empty() || shapeOf(getSeen()) == units),
+                 "needs one window, and one count for all units or for each");
+}
+
+LogicalResult LoopOp::verifyRegions() {
+  auto yield = dyn_cast_or_null<YieldOp>(getBody()->empty() ? nullptr : &getBody()->back());
+  if (!yield || yield.getNumOperands() != getNumResults() || getNumResults() < getStates().size() ||
+      getBody()->getNumArguments() != getNumOperands())
+    return emitOpError("must take each operand, and yield each state and then its outputs");
+  auto fits = [&](size_t index, Value outside, Value inside) {
+    auto type = dyn_cast<TensorType>(inside.getType());
+    if (!type || index < getStates().size())
+      return outside.getType() == type && type == getStates()[index].getType();
+    Shape shape(type.getShape());
+    shape.insert(shape.begin(), getLength());
+    return outside.getType() == type.withShape(shape);
+  };
+  for (auto [index, operand, argument] : llvm::enumerate(getOperands(), getBody()->getArguments()))
+    if (!fits(index, operand, argument))
+      return emitOpError("must take each state as it is, and one step of each sequence");
+  for (auto [index, result, value] : llvm::enumerate(getResults(), yield.getOperands()))
+    if (!fits(index, result, value))
+      return emitOpError("must give each state as it is, and all steps of each output");
+  return success();
+}
+
+Shape ScanOp::getDomain() {
+  Shape domain(shapeOf(*this));
+  domain[getAxis()] = getLength();
+  return domain;
+}
+
+LogicalResult ScanOp::verifyRegions() {
+  if (getAxis() >= shapeOf(*this).size() || getCarry() >= getInitial().size() ||
+      shapeOf(*this)[getAxis()] != (getWhen() == When::Last ? 1 : getLength()))
+    return emitOpError("must name an axis and a carry, and have a place for each step or the last");
+  SmallVector<Type> elements;
+  for (Value operand : getOperands()) {
+    if (!broadcastsTo(shapeOf(operand), getDomain()))
+      return emitOpError("cannot broadcast ")
+             << str(shapeOf(operand)) << " to " << str(getDomain());
+    elements.push_back(typeOf(operand).withShape({}));
+  }
+  auto yield = dyn_cast_or_null<YieldOp>(getBody()->empty() ? nullptr : &getBody()->back());
+  if (!yield || !llvm::equal(getBody()->getArgumentTypes(), elements) ||
+      !llvm::equal(yield.getOperandTypes(), ArrayRef(elements).take_front(getInitial().size())))
+    return emitOpError("must take an element of each operand, and yield one for each carry");
+  auto isElementwise = [](Operation &op) {
+    return isa<ConstantOp>(op) ||
+           (op.hasTrait<trait::Elementwise>() && !op.hasTrait<trait::Composite>());
+  };
+  return require(*this, llvm::all_of(getBody()->without_terminator(), isElementwise),
+                 "must hold only elementwise primitives");
+}
+
 LogicalResult CustomGradientOp::verifyRegions() {
   auto yield = dyn_cast_or_null<YieldOp>(getBody()->empty() ? nullptr : &getBody()->back());
   if (!yield || !llvm::equal(yield.getOperandTypes(), getInputs().getTypes()))

@@ -39,9 +39,14 @@ struct ContractPass : FormulaPass<ContractPass> {
   void run(func::FuncOp function) {
     DenseSet<Value> backward = backwardValues(function);
     SmallVector<Operation *> sums;
-    for (Operation &op : function.front())
-      if (isa<AddOp, SubOp>(op) && (backward.empty() || backward.contains(op.getResult(0))))
-        sums.push_back(&op);
+    auto addSums = [&](Block &block) {
+      for (Operation &op : block)
+        if (isa<AddOp, SubOp>(op) && (backward.empty() || backward.contains(op.getResult(0))))
+          sums.push_back(&op);
+    };
+    addSums(function.front());
+    for (ScanOp scan : function.getOps<ScanOp>())
+      addSums(*scan.getBody());
     IRRewriter rewriter(&getContext());
     for (Operation *sum : sums)
       contract(rewriter, sum);

@@ -1,4 +1,6 @@
 // The definition of each named operator. Its gradient is derived from this, kinks included.
+#include "Loops/Loops.h"
+
 #include "normfuse/Dialect/NF/Transforms/FormulaPass.h"
 #include "normfuse/Dialect/NF/Transforms/Passes.h"
 
@@ -225,7 +227,7 @@ Expr define(ConcatOp op, const Expr &first) {
 
 struct DecomposePass : FormulaPass<DecomposePass> {
   static constexpr StringLiteral kName = "nf-decompose";
-  static constexpr StringLiteral kSummary = "Write named operators out in primitives";
+  static constexpr StringLiteral kSummary = "Write named operators and loops out in primitives";
 
   void run(func::FuncOp function) {
     IRRewriter rewriter(&getContext());
@@ -239,8 +241,11 @@ struct DecomposePass : FormulaPass<DecomposePass> {
           .Case<GroupNormOp, BatchNormOp>([&](auto named) {
             auto [y, second, third] = define(named, input());
             rewriter.replaceOp(op, {y.value(), second.value(), third.value()});
-          });
+          })
+          .Case([&](StreamNormOp named) { decomposeStreamNorm(rewriter, named); });
     });
+    if (failed(liftLoops(function)))
+      return signalPassFailure();
     tidy(function);
   }
 };

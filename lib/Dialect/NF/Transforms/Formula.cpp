@@ -70,7 +70,7 @@ bool isPrimitive(Operation *op) {
   return !op->hasTrait<trait::Composite>() &&
          (op->hasTrait<trait::Elementwise>() || op->hasTrait<trait::View>() ||
           isa<ConstantOp, SizeOp, IntegerOp, RandomMaskOp, TriangleOp, ReduceOp, DotOp, InsertOp,
-              IotaOp, GatherOp, ScatterOp, FusedChainOp>(op));
+              IotaOp, GatherOp, ScatterOp, ScanOp, FusedChainOp>(op));
 }
 
 DenseSet<Value> tileValues(func::FuncOp function) {

@@ -40,8 +40,9 @@ public:
             hoist(operand);
       auto reduction = dyn_cast<ReduceOp>(op);
       auto isPartial = [&](Value operand) { return fromPartials_.contains(operand); };
-      if (reduction ? reduction.getForm() != ReduceForm::Row
-                    : !isa<DotOp, FusedChainOp>(op) && llvm::any_of(op->getOperands(), isPartial))
+      if (reduction
+              ? reduction.getForm() != ReduceForm::Row
+              : !isa<DotOp, ScanOp, FusedChainOp>(op) && llvm::any_of(op->getOperands(), isPartial))
         fromPartials_.insert(result);
     }
   }

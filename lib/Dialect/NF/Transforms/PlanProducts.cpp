@@ -42,7 +42,8 @@ Value hoist(Value value, function_ref<bool(Operation *)> isRedirected) {
 bool isInMemory(Value value) {
   Operation *op = value.getDefiningOp();
   auto reshape = dyn_cast_if_present<ReshapeOp>(op);
-  return !op || isa<HoistOp, DotOp, FusedChainOp, ScatterOp>(op) || (reshape && !isLinear(reshape));
+  return !op || isa<HoistOp, DotOp, FusedChainOp, ScatterOp, ScanOp>(op) ||
+         (reshape && !isLinear(reshape));
 }
 
 /// What an operand is computed from, back to memory.

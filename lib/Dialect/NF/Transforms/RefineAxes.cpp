@@ -23,9 +23,10 @@ bool isWhole(InsertOp op, size_t axis) {
   return op.getStarts()[axis] == 0 && shapeOf(op)[axis] == shapeOf(op.getInput())[axis];
 }
 
-/// Whether indices name the places along `axis`.
-bool isPickedAxis(Operation *op, size_t axis) {
-  return isa<GatherOp, ScatterOp>(op) && op->getAttrOfType<IntegerAttr>("axis").getValue() == axis;
+/// Whether indices name the places along `axis`, or a scan steps along it.
+bool isOwnAxis(Operation *op, size_t axis) {
+  return isa<GatherOp, ScatterOp, ScanOp>(op) &&
+         op->getAttrOfType<IntegerAttr>("axis").getValue() == axis;
 }
 
 /// Writes `x[1::2]` as `reshape(x, (-1, 2))[:, 1]`, where the step divides the axis.
@@ -112,7 +113,7 @@ private:
     for (size_t to = 0; to < shapeOf(input).size(); ++to) {
       size_t from = transpose ? transpose.getAxes()[to] : to;
       bool isCut = (slice && !isWhole(slice, to)) || (insert && !isWhole(insert, to));
-      if (isPickedAxis(op, to)) {
+      if (isOwnAxis(op, to)) {
         uncuttable_.insert_range(std::array{idOf(input, from), idOf(result, to)});
         continue;
       }
@@ -248,7 +249,7 @@ private:
     for (auto [axis, count] : llvm::enumerate(counts))
       for (Value operand : op->getOperands())
         if (!shapeOf(operand).empty() && shapeOf(op->getResult(0))[axis] == 1 &&
-            !isPickedAxis(op, axis))
+            !isOwnAxis(op, axis))
           count = std::max(count, refined_[operand].counts[axis]);
     return counts;
   }
@@ -267,10 +268,8 @@ private:
       reduce.setAxes(axesIn(reduce.getAxes(), counts));
     if (auto dot = dyn_cast<DotOp>(made))
       dot.setAxes(axesIn(dot.getAxes(), counts));
-    if (auto gather = dyn_cast<GatherOp>(made))
-      gather.setAxis(axesIn(static_cast<int64_t>(gather.getAxis()), counts).front());
-    if (auto scatter = dyn_cast<ScatterOp>(made))
-      scatter.setAxis(axesIn(static_cast<int64_t>(scatter.getAxis()), counts).front());
+    if (auto axis = made->getAttrOfType<IntegerAttr>("axis"))
+      made->setAttr("axis", builder_.getI64IntegerAttr(axesIn(axis.getInt(), counts).front()));
     if (auto insert = dyn_cast<InsertOp>(made))
       insert.setStarts(repeated(insert.getStarts(), counts));
     if (auto slice = dyn_cast<SliceOp>(made)) {

@@ -53,8 +53,9 @@ std::optional<int64_t> axisBehind(OpOperand &operand, int64_t axis) {
   }
   if (cutAlong(op, axis))
     return axis;
-  auto scatter = dyn_cast<ScatterOp>(op);
-  if (from.empty() || to[axis] == 1 || (scatter && std::cmp_equal(scatter.getAxis(), axis)))
+  bool mixes =
+      isa<ScatterOp, ScanOp>(op) && op->getAttrOfType<IntegerAttr>("axis").getInt() == axis;
+  if (from.empty() || to[axis] == 1 || mixes)
     return std::nullopt;
   auto transpose = dyn_cast<TransposeOp>(op);
   int64_t behind = transpose ? transpose.getAxes()[axis] : axis;
@@ -85,7 +86,7 @@ bool isSwept(Value value) {
     return isa<ReduceOp, func::ReturnOp>(user) ||
            (isa<ReshapeOp>(user) && llvm::any_of(user->getUsers(), llvm::IsaPred<func::ReturnOp>));
   };
-  return (op && (op->hasTrait<trait::Elementwise>() || isa<DotOp>(op))) ||
+  return (op && (op->hasTrait<trait::Elementwise>() || isa<DotOp, ScanOp>(op))) ||
          llvm::any_of(value.getUsers(), ends);
 }
 
@@ -210,7 +211,7 @@ private:
       return axisBehind(operand, family_.axes.at(result)).has_value();
     };
     if (family_.axes.contains(result) &&
-        (!isa<ReshapeOp, ScatterOp>(op) || isCarried(op->getOpOperand(0)))) {
+        (!isa<ReshapeOp, ScatterOp, ScanOp>(op) || isCarried(op->getOpOperand(0)))) {
       Parts parts = llvm::map_to_vector<kMaxParts>(
           llvm::seq(countOf(result)), [&](int64_t part) { return buildPart(op, part); });
       parts_[result] = std::move(parts);

@@ -1,4 +1,6 @@
 // Sizes stay symbolic until the tape is planned, so that one tape fits every specialisation.
+#include "Loops/Loops.h"
+
 #include "normfuse/Dialect/NF/Transforms/FormulaPass.h"
 #include "normfuse/Dialect/NF/Transforms/Passes.h"
 
@@ -48,6 +50,7 @@ struct SpecializeSizesPass : FormulaPass<SpecializeSizesPass> {
       emitError(function.getLoc(), "with these arguments, a size overflows or divides by zero");
       return signalPassFailure();
     }
+    inlineSingleSteps(function);
     tidy(function);
   }
 

@@ -178,3 +178,32 @@ func.func @chain_statistic(%x: !kernel.buffer<f32>) {
   }
   return
 }
+
+// -----
+
+func.func @carry_never_passed(%x: !kernel.buffer<f32>) {
+  kernel.launch "k" {
+    kernel.nest rows [N] columns [D] in_order {
+      %0 = kernel.load %x at 0 by [0, 1] : !kernel.buffer<f32>
+      // expected-error @below {{needs exactly one kernel.pass}}
+      %1 = kernel.carry %0 : f32
+    }
+  }
+  return
+}
+
+// -----
+
+func.func @last_in_each_row(%x: !kernel.buffer<f32>, %y: !kernel.buffer<f32>) {
+  kernel.launch "k" {
+    kernel.nest rows [N] columns [D] in_order {
+      %0 = kernel.load %x at 0 by [0, 1] : !kernel.buffer<f32>
+      %1 = kernel.carry %0 : f32
+      kernel.pass %1 to %1 : f32
+      %2 = kernel.last %1 : f32
+      // expected-error @below {{its value is known only after the last}}
+      kernel.store %2, %y at 0 by [D, 1] : !kernel.buffer<f32>
+    }
+  }
+  return
+}

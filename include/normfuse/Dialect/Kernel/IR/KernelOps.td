@@ -57,7 +57,7 @@ def Kernel_AllocOp : Kernel_Op<"alloc"> {
 }
 
 def Kernel_LaunchOp : Kernel_Op<"launch", [SingleBlock, NoTerminator, NoRegionArguments]> {
-  let summary = "One kernel: a product, a chain, a sort, one nest with reductions, or independent nests with none";
+  let summary = "One kernel: a product, a chain, a sort, one nest with reductions or in order, or independent nests with none";
   let arguments = (ins StrAttr:$name);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = "$name attr-dict-with-keyword $region";
@@ -182,16 +182,45 @@ def Kernel_NestOp : Kernel_Op<"nest", [SingleBlock, NoTerminator, NoRegionArgume
     the schedule must define, as a size of at least 1: into how many shares it divides the rows of
     each batch, or the columns of each row. Without a `kernel.reduce`, that number and the shares
     depend only on the size of a batch or of a row, so that a sample has the same bits in any company.
+
+    A nest that is `in_order` has at most one row axis, along which each column is a recurrence. It
+    has no reduction and no `kernel.total`. A store that does not move along the rows happens once,
+    after the last row, even if there is none. It may overwrite what the nest loads from that place,
+    for any purpose. A store that does not move along the columns needs at least one column.
   }];
   let arguments = (ins NF_Sizes:$rows, NF_Sizes:$columns, OptionalAttr<StrAttr>:$workers,
                        DefaultValuedAttr<I64Attr, "0">:$batch_axes,
-                       DefaultValuedAttr<I64Attr, "0">:$segment_axes);
+                       DefaultValuedAttr<I64Attr, "0">:$segment_axes, UnitAttr:$in_order);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = [{
     `rows` custom<Sizes>($rows) `columns` custom<Sizes>($columns) (`batch_axes` $batch_axes^)?
-    (`segment_axes` $segment_axes^)? (`workers` $workers^)? attr-dict-with-keyword $region
+    (`segment_axes` $segment_axes^)? (`workers` $workers^)? (`in_order` $in_order^)?
+    attr-dict-with-keyword $region
   }];
   let hasRegionVerifier = 1;
+}
+
+// Not pure: two carries that start alike are still two.
+def Kernel_CarryOp : Kernel_Op<"carry", [SameOperandsAndResultType, HasParent<"NestOp">]> {
+  let summary = "What the row before has passed on, or in the first row `initial`";
+  let description = [{ One that is `shared` is the same in all columns. }];
+  let arguments = (ins AnyFloat:$initial, UnitAttr:$shared);
+  let results = (outs AnyFloat:$result);
+  let assemblyFormat = "$initial (`shared` $shared^)? attr-dict `:` type($result)";
+  let hasVerifier = 1;
+}
+
+def Kernel_PassOp : Kernel_Op<"pass", [SameTypeOperands, HasParent<"NestOp">]> {
+  let summary = "Gives a carry its value for the next row";
+  let arguments = (ins AnyFloat:$value, AnyFloat:$carry);
+  let assemblyFormat = "$value `to` $carry attr-dict `:` type($value)";
+}
+
+def Kernel_LastOp : Kernel_Op<"last", [Pure, SameOperandsAndResultType, HasParent<"NestOp">]> {
+  let summary = "A carry after the last row; nothing that varies by row may use it";
+  let arguments = (ins AnyFloat:$carry);
+  let results = (outs AnyFloat:$result);
+  let assemblyFormat = "$carry attr-dict `:` type($result)";
 }
 
 def Kernel_IndexOp : Kernel_PositionedOp<"index", (ins), [Pure]> {

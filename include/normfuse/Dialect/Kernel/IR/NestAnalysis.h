@@ -66,7 +66,7 @@ private:
   llvm::SmallVector<StoreOp> segmentStores_;
   llvm::SmallVector<AccumulateOp> accumulations_;
   llvm::SmallVector<PartialOp> partials_;
-  bool isMap_ = true;
+  bool isMap_;
 };
 
 /// The parts and sizes of a kernel.product.

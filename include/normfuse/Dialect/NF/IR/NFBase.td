@@ -98,6 +98,13 @@ def NF_Tile : I32EnumAttr<"Tile", "which tensor of a product exists only a tile 
   let cppNamespace = "::nf";
 }
 
+def NF_When : I32EnumAttr<"When", "at which point of a scan a carried value is taken", [
+    I32EnumAttrCase<"Before", 0, "before">,
+    I32EnumAttrCase<"After", 1, "after">,
+    I32EnumAttrCase<"Last", 2, "last">]> {
+  let cppNamespace = "::nf";
+}
+
 def NF_Predicate : I32EnumAttr<"Predicate", "a comparison; only `ne` is true of NaN", [
     I32EnumAttrCase<"EQ", 0, "eq">, I32EnumAttrCase<"NE", 1, "ne">,
     I32EnumAttrCase<"LT", 2, "lt">, I32EnumAttrCase<"LE", 3, "le">,

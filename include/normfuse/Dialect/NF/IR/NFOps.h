@@ -18,6 +18,9 @@ inline constexpr int64_t kMaxSegments = 512;
 /// Each row of a mask that is stored in bits starts at a multiple of this many.
 inline constexpr int64_t kBitsInWord = 32;
 
+/// A streaming norm clamps its samples to this size.
+inline constexpr double kLargestSample = 1e6;
+
 using Shape = llvm::SmallVector<Size, 4>;
 inline llvm::hash_code hash_value(const Size &size) { return size.hash(); }
 

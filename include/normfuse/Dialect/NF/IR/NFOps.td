@@ -330,6 +330,51 @@ def NF_ScatterOp : NF_IndexedOp<"scatter", "Sums of `input` along `axis`, each o
 }
 
 //===----------------------------------------------------------------------===//
+// Recurrence
+//===----------------------------------------------------------------------===//
+
+def NF_LoopOp : NF_Op<"loop", [RecursiveMemoryEffects, NF_Composite, SingleBlock,
+                               AttrSizedOperandSegments]> {
+  let summary = "Runs its body `length` times, in order, along the first axis of each sequence";
+  let description = [{
+    The body takes the states and then one element of each sequence, and may use any earlier value.
+    It yields the new states and then its outputs. The results are the last states, and each output
+    stacked along a new first axis. No gradient flows through a state.
+  }];
+  let arguments = (ins Variadic<NF_Floats>:$states, Variadic<NF_Tensor>:$sequences, NF_Size:$length);
+  let results = (outs Variadic<NF_Tensor>:$results);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = [{
+    custom<Size>($length) `carry` `(` $states `)` `along` `(` $sequences `)` attr-dict `:`
+    functional-type(operands, results) $region
+  }];
+  let hasRegionVerifier = 1;
+}
+
+def NF_ScanOp : NF_Op<"scan", [Pure, IsolatedFromAbove, SingleBlock, AttrSizedOperandSegments]> {
+  let summary = "One value that an elementwise recurrence carries along `axis`";
+  let description = [{
+    All operands broadcast to the result's shape with `length` on `axis`, where `initial` has size 1.
+    The body takes one element of each operand, and yields the next value for each of `initial`. The
+    result is number `carry` of those: `before` or `after` each step, or the `last`, with size 1 on
+    `axis`. It has no gradient. Scans with the same operands and body run as one.
+  }];
+  let arguments = (ins Variadic<NF_Floats>:$initial, Variadic<NF_Tensor>:$inputs, I64Attr:$axis,
+                       NF_Size:$length, I64Attr:$carry, NF_When:$when);
+  let results = (outs NF_Floats:$result);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = [{
+    $when $carry `from` `(` $initial `)` `with` `(` $inputs `)` `axis` $axis `length`
+    custom<Size>($length) attr-dict `:` functional-type(operands, results) $region
+  }];
+  let extraClassDeclaration = [{
+    /// The shape that the operands broadcast to.
+    Shape getDomain();
+  }];
+  let hasRegionVerifier = 1;
+}
+
+//===----------------------------------------------------------------------===//
 // Named operators, which nf-decompose writes out in primitives
 //===----------------------------------------------------------------------===//
 
@@ -386,6 +431,28 @@ def NF_BatchNormOp : NF_Op<"batch_norm", [Pure, NF_Composite, AttrSizedOperandSe
     $input `running` $running_mean `,` $running_var `momentum` $momentum `eps` $eps
     (`gamma` $gamma^)? (`beta` $beta^)? (`training` $training^)? attr-dict `:`
     functional-type(operands, results)
+  }];
+  let hasVerifier = 1;
+}
+
+def NF_StreamNormOp : NF_Op<"stream_norm", [Pure, NF_Composite, AttrSizedOperandSegments,
+    AllTypesMatch<["input", "result", "sample", "normalised", "scale"]>,
+    AllTypesMatch<["running_mean", "running_var", "new_mean", "new_var"]>,
+    AllTypesMatch<["seen", "new_seen"]>]> {
+  let summary = "Normalises samples one after another, by statistics that each of them moves";
+  let description = [{
+    The samples lie along the input's first axis, and the running statistics have its other axes.
+    `seen` has those too, or none. `window` has rank 0, and `gamma` and `beta` broadcast to the input.
+    The page on the language defines each step. Only `result` passes a gradient.
+  }];
+  let arguments = (ins NF_Floats:$input, NF_Floats:$running_mean, NF_Floats:$running_var,
+                       NF_Floats:$seen, NF_Floats:$window, Optional<NF_Floats>:$gamma,
+                       Optional<NF_Floats>:$beta, UnitAttr:$frozen);
+  let results = (outs NF_Floats:$result, NF_Floats:$sample, NF_Floats:$normalised, NF_Floats:$scale,
+                      NF_Floats:$new_mean, NF_Floats:$new_var, NF_Floats:$new_seen);
+  let assemblyFormat = [{
+    $input `running` $running_mean `,` $running_var `seen` $seen `window` $window (`gamma` $gamma^)?
+    (`beta` $beta^)? (`frozen` $frozen^)? attr-dict `:` functional-type(operands, results)
   }];
   let hasVerifier = 1;
 }
@@ -515,6 +582,9 @@ def NF_FusedOp : NF_Op<"fused", [Pure, IsolatedFromAbove, SingleBlock]> {
     lists the columns that some reduction along the row keeps. With `split`, workers share each row,
     and `batch` lists all row axes.
 
+    With scans, `steps` is the axis that they run along, or -1 if they take a single step. All other
+    axes are then columns, and any `nf.reduce` is a sum over the steps, which is finished here.
+
     Each `nf.reduce` and each yielded op has `nf.loops`: for each axis, of the input for a
     reduction, the axis of `space` that it runs along, or -1 where its size is 1.
 
@@ -524,12 +594,12 @@ def NF_FusedOp : NF_Op<"fused", [Pure, IsolatedFromAbove, SingleBlock]> {
   let arguments = (ins Variadic<NF_Tensor>:$inputs, NF_Sizes:$space, DenseI64ArrayAttr:$columns,
                        DefaultValuedAttr<DenseI64ArrayAttr, "{}">:$batch,
                        DefaultValuedAttr<DenseI64ArrayAttr, "{}">:$segments, UnitAttr:$split,
-                       I64Attr:$launch);
+                       OptionalAttr<I64Attr>:$steps, I64Attr:$launch);
   let results = (outs Variadic<NF_Tensor>:$results);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = [{
     `launch` $launch `over` custom<Sizes>($space) `columns` $columns (`batch` $batch^)?
-    (`segments` $segments^)? (`split` $split^)? `(` $inputs `)` attr-dict `:`
+    (`segments` $segments^)? (`split` $split^)? (`steps` $steps^)? `(` $inputs `)` attr-dict `:`
     functional-type($inputs, $results) $region
   }];
   let hasRegionVerifier = 1;
@@ -580,7 +650,7 @@ def NF_FusedChainOp : NF_Op<"fused_chain", [Pure, IsolatedFromAbove, SingleBlock
 }
 
 def NF_YieldOp : NF_Op<"yield", [Pure, Terminator,
-    ParentOneOf<["FusedOp", "FusedMatmulOp", "FusedChainOp", "CustomGradientOp"]>]> {
+    ParentOneOf<["FusedOp", "FusedMatmulOp", "FusedChainOp", "CustomGradientOp", "LoopOp", "ScanOp"]>]> {
   let summary = "The results of a region";
   let arguments = (ins Variadic<NF_Tensor>:$values);
   let assemblyFormat = "$values attr-dict `:` type($values)";

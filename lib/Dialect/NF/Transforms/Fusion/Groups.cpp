@@ -112,7 +112,7 @@ private:
   void joinProducers(Member &member) {
     SetVector<Member *> found;
     for (const Read &read : member.reads)
-      if (read.producer && (!read.isOnlyOrder || read.mayShareMap()))
+      if (read.producer && (!read.isOnlyOrder || read.isUpdate))
         found.insert(read.producer);
     // The largest saves most. Among equals, the latest has nothing between it and the reader.
     SmallVector<Member *> producers = llvm::to_vector(found);
@@ -165,7 +165,7 @@ private:
 
   /// Whether `group` would add up each partial result of `sum` about once.
   static bool canFinish(const Group &group, const Member &sum) {
-    if (group.nest.product)
+    if (group.nest.product || group.nest.steps)
       return false;
     Size count = product(group.nest.space());
     return count == product(shapeOf(sum.value())) ||

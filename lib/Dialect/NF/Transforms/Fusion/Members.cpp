@@ -67,7 +67,7 @@ Members::Members(func::FuncOp function) {
     Member member{&op, members_.size(),
                   order.of(isa<ReduceOp>(op) ? op.getOperand(0) : op.getResult(0)),
                   stored.contains(&op)};
-    if (member.dot())
+    if (member.dot() || member.scan())
       member.order = longAxes(member.domain());
     member.isAwaited = member.reduction() && awaiting.lookup(member.value()) >= member.order.size();
     size_t cost = 1;
@@ -75,7 +75,7 @@ Members::Members(func::FuncOp function) {
       cost += costs.lookup_or(operand, kReadCost);
     bool isFullSize = rankOf(member.value()) == ahead.lookup(member.value());
     size_t limit = isFullSize && hasSeveralUsers(&op) ? kMostToRepeat : kMostToInline;
-    bool isNeeded = member.mustBeStored || isa<ReduceOp, DotOp, HoistOp, ScatterOp>(op);
+    bool isNeeded = member.mustBeStored || isa<ReduceOp, DotOp, HoistOp, ScatterOp, ScanOp>(op);
     if (isNeeded || cost > limit)
       cost = trace(member);
     if (isNeeded || cost > limit)
@@ -91,6 +91,7 @@ Members::Members(func::FuncOp function) {
     Read order{.source = copy, .producer = byValue_[copy], .isOnlyOrder = true};
     order.producer->mustBeStored = false;
     if (!isViewOfMemory(update) && shapeOf(writer.value()) == shapeOf(copy)) {
+      order.isUpdate = true;
       order.axes.assign(shapeOf(copy).size(), kNoLoop);
       for (int64_t axis : writer.order)
         order.axes[axis] = axis;

@@ -25,13 +25,12 @@ struct Read {
   bool isPicked = false;
   /// Which of the reader's operands it is for.
   unsigned operand = 0;
-
   /// Whether this orders the update of a state after its copy, element by element.
-  bool mayShareMap() const { return isOnlyOrder && !axes.empty(); }
+  bool isUpdate = false;
 };
 
-/// A reduction, a product, a chain, a value that must be stored, or one that is hoisted or costly
-/// to recompute.
+/// A reduction, a product, a chain, a scan, a value that must be stored, or one that is hoisted or
+/// costly to recompute.
 struct Member {
   mlir::Operation *op;
   size_t position; ///< Producers come first.
@@ -48,8 +47,11 @@ struct Member {
   ReduceOp reduction() const { return llvm::dyn_cast<ReduceOp>(op); }
   FusedChainOp chain() const { return llvm::dyn_cast<FusedChainOp>(op); }
   DotOp dot() const { return llvm::dyn_cast<DotOp>(op); }
+  ScanOp scan() const { return llvm::dyn_cast<ScanOp>(op); }
   /// The shape that it loops over: for a reduction, that of the input.
   Shape domain() const {
+    if (scan())
+      return scan().getDomain();
     return dot() ? dot().getDomain() : Shape(shapeOf(reduction() ? op->getOperand(0) : value()));
   }
   /// Of the domain's long axes.

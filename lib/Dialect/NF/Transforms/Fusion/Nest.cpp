@@ -3,6 +3,7 @@
 #include "Nest.h"
 
 #include "Product.h"
+#include "Scan.h"
 
 #include "normfuse/Dialect/NF/Transforms/Formula.h"
 
@@ -14,7 +15,6 @@ namespace {
 constexpr KernelLimits kLimits{.ops = 768, .reductions = 24, .tensors = 64};
 constexpr size_t kMaxColumnSums = 12;
 
-constexpr StringLiteral kOtherSizes = "they loop over different sizes";
 constexpr StringLiteral kOtherAxes = "they reduce over axes that do not nest";
 
 Loops common(const Loops &a, const Loops &b) {
@@ -163,7 +163,7 @@ private:
   /// A map loads all that an element needs before it stores any of it, so the copy of a state can
   /// stay in registers.
   bool isUpdateInPlace(const Member &writer, const Read &read) const {
-    return read.mayShareMap() && nest_.isMap() && covered(writer) == all_ &&
+    return read.isUpdate && nest_.isMap() && covered(writer) == all_ &&
            llvm::none_of(members_, std::mem_fn(&Member::reduction)) &&
            nest_.placement.isInStep(writer, read);
   }
@@ -225,6 +225,8 @@ std::variant<Nest, StringRef> planNest(ArrayRef<Member *> members, SizeFacts &fa
       return "a chain of products is a kernel of its own";
     return Nest{.isChain = true};
   }
+  if (llvm::any_of(members, std::mem_fn(&Member::scan)))
+    return planScan(members, facts);
   if (llvm::any_of(members, [](Member *member) { return isa<ScatterOp>(member->op); }) &&
       llvm::any_of(members, [](Member *member) { return isa<ReduceOp, DotOp>(member->op); }))
     return "the gradient of an index shares a kernel only with maps";

@@ -31,11 +31,14 @@ struct Nest {
   llvm::SetVector<Member *> unfinished;
   std::optional<ProductPlan> product;
   bool isChain = false;
+  /// With scans: their loop, or kNoLoop.
+  std::optional<int64_t> steps;
 
   const Shape &space() const { return placement.space(); }
-  bool isMap() const { return columns.empty() && !product && !isChain; }
+  bool isMap() const { return columns.empty() && !product && !isChain && !steps; }
 };
 
+inline constexpr llvm::StringLiteral kOtherSizes = "they loop over different sizes";
 inline constexpr llvm::StringLiteral kUnfinished =
     "workers share this reduction, so it is complete only when its kernel ends";
 

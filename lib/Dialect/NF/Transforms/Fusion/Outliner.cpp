@@ -109,9 +109,10 @@ void Outliner::outline(const Group &group) {
   for (Member *member : group.members)
     add(contents, group, *member);
   SmallVector<Value> inputs = inputsOf(contents);
+  IntegerAttr steps = nest.steps ? builder_.getI64IntegerAttr(*nest.steps) : IntegerAttr();
   auto fused = FusedOp::create(builder_, unnamed(group.members.back()->op->getLoc()),
                                TypeRange(contents.stored), inputs, nest.space(), nest.columns,
-                               nest.batch, nest.segments, nest.isSplit, group.launch);
+                               nest.batch, nest.segments, nest.isSplit, steps, group.launch);
   outside_.map(contents.stored, fused.getResults());
   fill(fused.getRegion(), contents, nest.placement);
 }
