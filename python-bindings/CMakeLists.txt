@@ -8,7 +8,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 set(package ${PROJECT_BINARY_DIR}/python/normfuse)
 nanobind_add_module(NFPython NB_DOMAIN normfuse NB_SUPPRESS_WARNINGS NOMINSIZE NOSTRIP
-  ArrayLibrary.cpp Autograd.cpp Binder.cpp CacheRows.cpp Caller.cpp Core.cpp Library.cpp
+  ArrayLibrary.cpp Autograd.cpp Binder.cpp CacheRows.cpp Caller.cpp Core.cpp Faults.cpp Library.cpp
   TorchLibrary.cpp)
 target_link_libraries(NFPython PRIVATE NFJit)
 target_compile_definitions(NFPython PRIVATE NORMFUSE_VERSION="${PROJECT_VERSION}")

@@ -1,6 +1,7 @@
 // normfuse._core: the classes and functions under the Python package.
 #include "Autograd.h"
 #include "ConstantTensor.h"
+#include "Faults.h"
 
 #include "normfuse/Runtime/Scratch.h"
 #include "normfuse/normfuse.h"
@@ -224,6 +225,7 @@ NB_MODULE(_core, core) {
   defineRecord(core);
   defineAutograd(core);
   defineExplanation(core);
+  defineFaults(core);
   core.attr("VERSION") = NORMFUSE_VERSION;
   core.attr("MAX_THREADS") = kMaxThreads;
   core.def("require_device_name", [](const std::string &name) { unwrap(Device::parse(name)); });

@@ -1,7 +1,8 @@
 nf_add_library(NFRuntime
   SOURCES
     Binding.cpp Bundle.cpp BundleFormat.cpp Constant.cpp Device.cpp Explanation.cpp Files.cpp
-    Function.cpp IndexRange.cpp Kernel.cpp Plan.cpp TensorView.cpp Workspace.cpp
+    Function.cpp IndexRange.cpp Kernel.cpp Latch.cpp Plan.cpp TensorView.cpp Warnings.cpp
+    Workspace.cpp
     CPU/CPUBackend.cpp CPU/Features.cpp CPU/ObjectLoader.cpp CPU/ThreadPool.cpp
     CUDA/Card.cpp CUDA/Comparison.cpp CUDA/Driver.cpp CUDA/Graph.cpp CUDA/Launcher.cpp
     CUDA/SimulatorBackend.cpp CUDA/TensorMaps.cpp

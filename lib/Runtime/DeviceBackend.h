@@ -6,6 +6,7 @@
 #include "normfuse/Runtime/Function.h"
 #include "normfuse/Runtime/Profile.h"
 
+#include <atomic>
 #include <mutex>
 
 namespace nf {
@@ -60,6 +61,7 @@ public:
 
   const Device::Kind kind;
   const int ordinal;
+  std::atomic<bool> isLatchedOff = false;
 };
 
 std::shared_ptr<DeviceBackend> makeCPUBackend(std::shared_ptr<ThreadPool> pool);

@@ -160,6 +160,9 @@ bool GlobalMemory::accessSpan(Extent span, const Request &request, bool counted)
   if (request.writes())
     for (Known &known : known_)
       known.range->markWritten(span);
+  if (notedRange_ && request.writes() &&
+      (notedRange_->empty() || *notedRange_ == owner->range->name()))
+    notedWrites_.push_back(span);
   if (!counted)
     return true;
 
@@ -239,6 +242,14 @@ void GlobalMemory::explain(Warp &warp, const Request &request, uint64_t address)
     warp.fault(FaultKind::ReadOnlyWrite, culprit, what);
   else
     warp.fault(FaultKind::UnwrittenRead, culprit, what);
+}
+
+void GlobalMemory::corruptNotedWrites() {
+  std::ranges::sort(notedWrites_, {}, &Extent::begin);
+  uint64_t next = 0; // A byte that was written twice is flipped once.
+  for (const Extent &span : notedWrites_)
+    for (next = std::max(next, span.begin); next < span.end(); ++next)
+      *hostPointer(next) ^= std::byte{0x40};
 }
 
 void GlobalMemory::report(LaunchCounts &counts) const {

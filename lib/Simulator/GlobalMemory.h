@@ -102,6 +102,10 @@ public:
   bool access(Warp &warp, const Request &request, bool counted);
   void report(LaunchCounts &counts) const;
 
+  /// Notes the writes to ranges called `name`, or to all if that is empty.
+  void noteWritesTo(std::string name) { notedRange_ = std::move(name); }
+  void corruptNotedWrites();
+
 private:
   struct Known {
     std::shared_ptr<Range> range;
@@ -120,6 +124,8 @@ private:
   std::vector<Known> known_;
   /// The sector after the last that the current request has counted.
   uint64_t nextSector_ = 0;
+  std::optional<std::string> notedRange_;
+  std::vector<Extent> notedWrites_;
 };
 
 } // namespace nf::sim

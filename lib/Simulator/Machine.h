@@ -24,6 +24,14 @@ public:
   Options &options() { return options_; }
   RangeTable &ranges() { return ranges_; }
 
+  struct Injections {
+    uint64_t launches = 0;
+    /// By what `launches` will be with theirs counted.
+    std::map<uint64_t, Injection> waiting;
+    bool isContextLost = false;
+  };
+  Injections &injections() { return injections_; }
+
   /// What the driver keeps for each host thread.
   struct Thread {
     std::vector<cuda::ContextHandle> contexts;
@@ -159,6 +167,7 @@ private:
   std::mutex mutex_;
   Options options_;
   RangeTable ranges_;
+  Injections injections_;
   bool initialized_ = false;
   uintptr_t nextHandle_ = 0x1000;
   uint64_t lastContextId_ = 0;

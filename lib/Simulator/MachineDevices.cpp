@@ -116,6 +116,10 @@ Code Machine::fail(Code code, std::string why, FaultKind kind) {
 }
 
 Code Machine::admit(std::string_view call) {
+  if (injections_.isContextLost && !call.starts_with("getError") && !call.starts_with("ctx") &&
+      !call.starts_with("thread"))
+    return fail(Code::LaunchFailed, "an injected fault has destroyed the context",
+                FaultKind::Injected);
   if (initialized_ || call == "init" || call == "driverGetVersion" || call.starts_with("getError"))
     return Code::Success;
   return fail(Code::NotInitialized, concat(call, " was called before init"));

@@ -262,11 +262,22 @@ Code Machine::bindLaunch(FunctionHandle handle, void **parameters, void **extra,
 }
 
 Code Machine::runLaunch(const LaunchRequest &request) {
+  const auto due = injections_.waiting.extract(++injections_.launches);
+  if (due && due.mapped().kind == Injection::Kind::Refuse)
+    return fail(Code::LaunchOutOfResources, "the refusal was injected", FaultKind::Injected);
+  if (due && due.mapped().kind == Injection::Kind::LoseContext) {
+    injections_.isContextLost = true;
+    return admit("launchKernelEx");
+  }
+
   Launch launch(request, options_, ranges_);
+  if (due)
+    launch.global().noteWritesTo(due.mapped().range);
   std::optional<Fault> fault;
   {
     Unlocked unlocked(mutex_);
     fault = launch.run();
+    launch.global().corruptNotedWrites();
   }
   if (fault)
     return fail(codeOf(fault->kind), fault->message, fault->kind);

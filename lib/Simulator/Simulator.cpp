@@ -65,6 +65,24 @@ std::optional<Fault> Simulator::lastFault() const {
   return machine_->thread().fault;
 }
 
+void Simulator::inject(Injection injection) {
+  std::scoped_lock lock(machine_->mutex());
+  Machine::Injections &injections = machine_->injections();
+  const uint64_t launch = injections.launches + injection.launch;
+  injections.waiting[launch] = std::move(injection);
+}
+
+void Simulator::clearInjections() {
+  std::scoped_lock lock(machine_->mutex());
+  machine_->injections().waiting.clear();
+  machine_->injections().isContextLost = false;
+}
+
+uint64_t Simulator::launches() const {
+  std::scoped_lock lock(machine_->mutex());
+  return machine_->injections().launches;
+}
+
 void Simulator::beginCounting() {
   std::scoped_lock lock(machine_->mutex());
   machine_->thread().counts.emplace();

@@ -1,12 +1,13 @@
 """Compiles a norm, written as a formula, to fused forward and backward kernels."""
 
+from . import sim
 from ._constant import constant
 from ._core import VERSION as __version__
 from ._core import Constant, Error, Explanation
 from ._decorator import kernel
 from ._module import Kernel, Module, load, parse
 from ._optimizers import SGD, Adam, AdamW, Optimizer
-from ._process import Stats, set_num_threads, stats
+from ._process import Stats, is_latched_off, set_num_threads, stats
 from ._vjp import Pullback, vjp
 
 __all__ = [
@@ -23,10 +24,12 @@ __all__ = [
     "Stats",
     "__version__",
     "constant",
+    "is_latched_off",
     "kernel",
     "load",
     "parse",
     "set_num_threads",
+    "sim",
     "stats",
     "vjp",
 ]

@@ -23,3 +23,8 @@ def set_num_threads(n: int | None) -> None:
     if n is not None and not (isinstance(n, Integral) and 1 <= n <= _core.MAX_THREADS):
         raise _core.Error(f"n must be None or an int from 1 to {_core.MAX_THREADS}, not {n!r}")
     _core.set_num_threads(int(n or 0))
+
+
+def is_latched_off(device: str) -> bool:
+    """Whether `device` gave a wrong result or refused a launch, so that guarded work avoids it."""
+    return _core.is_latched_off(str(device))

@@ -62,12 +62,33 @@ enum class FaultKind : uint8_t {
   MissingFence,
   /// A matrix descriptor, tensor map or coordinate that the instruction cannot take.
   InvalidOperand,
+  /// One that Simulator::inject asked for.
+  Injected,
 };
 
 struct Fault {
   FaultKind kind;
   /// In a running kernel, this names the kernel, block, thread and PTX line.
   std::string message;
+};
+
+/// A misbehaviour of the card, to test what a program does about it.
+struct Injection {
+  enum class Kind : uint8_t {
+    /// The launch succeeds, but one bit of each byte that it wrote is flipped. In a float of any
+    /// width, that includes the highest bit of the exponent.
+    Corrupt,
+    /// The launch fails, and nothing of it runs.
+    Refuse,
+    /// The launch fails, and so does all later work.
+    LoseContext,
+  };
+  Kind kind = Kind::Corrupt;
+  /// Counted from now, over all threads; 1 is the next. A graph's launches count when they run.
+  uint64_t launch = 1;
+  /// If not empty, only ranges of this name are corrupted. The device `sim` names them as in
+  /// `total`, `result.y` and `grad.x`.
+  std::string range;
 };
 
 /// Global traffic, summed over requests. A request is one instruction of one
@@ -156,6 +177,13 @@ public:
   /// Why the calling thread's latest failed driver call failed.
   /// Driver::describe includes its message.
   std::optional<Fault> lastFault() const;
+
+  /// It happens once. Any number may be waiting, one for each launch.
+  void inject(Injection injection);
+  /// Drops those that are waiting, and brings back a lost context.
+  void clearInjections();
+  /// The launches that have run, or failed by an injection.
+  uint64_t launches() const;
 
   /// Keeps the counts of the calling thread's launches until endCounting.
   void beginCounting();

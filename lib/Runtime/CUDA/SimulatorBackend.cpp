@@ -61,6 +61,7 @@ public:
 
   Result<DeviceInfo> info() override { return card_->info(); }
   sim::Simulator *simulator() override { return &simulator_; }
+  Status synchronize(Stream stream) override { return card_->synchronize(stream); }
 
   Result<std::shared_ptr<const LoadedCode>> load(const Program &program,
                                                  ProgramSource &source) override {
