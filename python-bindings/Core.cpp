@@ -61,6 +61,7 @@ void defineModule(nb::module_ &core) {
             return module.withTape({std::move(pinned), std::move(recomputed), budget});
           },
           nb::arg(), nb::arg(), nb::arg().none())
+      .def("guarded", &Module::guarded)
       .def("docstrings",
            [](const Module &module) {
              nb::dict docstrings;

@@ -5,4 +5,5 @@
 #include "normfuse/Compiler/Module.h"
 #include "normfuse/Runtime/CPU/ThreadPool.h"
 #include "normfuse/Runtime/Constant.h"
+#include "normfuse/Runtime/Latch.h"
 #include "normfuse/Runtime/Tape.h"

@@ -1,6 +1,8 @@
 include(Pipeline.cmake OPTIONAL)
 
 nf_add_library(NFLinker MLIR SOURCES Linker.cpp DEPS NFRuntime)
+nf_add_library(NFSpecialize SOURCES ArgumentTypes.cpp Specialization.cpp DEPS NFPipeline NFRuntime)
+nf_add_library(NFEvaluate MLIR SOURCES Reference.cpp DEPS NFReference NFSpecialize)
 nf_add_library(NFJit
-  SOURCES ArgumentTypes.cpp JitPrograms.cpp Module.cpp ReadyMade.cpp Specialization.cpp
-  DEPS NFLinker NFPipeline NFRuntime)
+  SOURCES JitPrograms.cpp Module.cpp ReadyMade.cpp
+  DEPS NFEvaluate NFLinker NFSpecialize)

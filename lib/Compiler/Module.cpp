@@ -1,6 +1,8 @@
 #include "JitPrograms.h"
 
+#include "normfuse/Compiler/Reference.h"
 #include "normfuse/Runtime/Files.h"
+#include "normfuse/Runtime/Standby.h"
 
 #include <algorithm>
 
@@ -78,6 +80,24 @@ bool haveSameParameters(const Bundle::Entry &entry, const FunctionDeclaration &f
       });
 }
 
+std::shared_ptr<const Standby> standbyFor(const Source &source, const FunctionDeclaration &function,
+                                          TargetOptions options) {
+  options.schedule.clear(); // Those overrides are the card's.
+  auto reference = [source, name = function.name](std::span<const Argument> arguments,
+                                                  std::span<const Argument> cotangents,
+                                                  ParameterSet wanted) -> Result<Standby::Values> {
+    NF_ASSIGN(exact, evaluateReference(source, name, arguments, cotangents, wanted));
+    Standby::Values values;
+    for (ReferenceTensor &tensor : wanted != 0 ? exact.gradients : exact.results)
+      values.push_back(std::move(tensor.values));
+    return values;
+  };
+  auto programs = std::make_unique<JitPrograms>(source, function, std::move(options));
+  return std::make_shared<const Standby>(
+      std::make_shared<Function>(function.name, function.parameters, std::move(programs)),
+      std::move(reference));
+}
+
 } // namespace
 
 struct Module::State {
@@ -86,24 +106,28 @@ struct Module::State {
     JitPrograms *programs; ///< Owned by `function`.
   };
 
-  State(Source parsed, const TargetOptions &options) : source(std::move(parsed)), options(options) {
+  State(Source parsed, const TargetOptions &options, bool isGuarded)
+      : source(std::move(parsed)), options(options), isGuarded(isGuarded) {
     for (const FunctionDeclaration &declared : source.functions()) {
       auto programs = std::make_unique<JitPrograms>(source, declared, options);
       Entry &entry = entries[declared.name];
       entry.programs = programs.get();
       entry.function =
-          std::make_shared<Function>(declared.name, declared.parameters, std::move(programs));
+          std::make_shared<Function>(declared.name, declared.parameters, std::move(programs),
+                                     isGuarded ? standbyFor(source, declared, options) : nullptr);
     }
   }
 
   Source source;
   TargetOptions options;
+  bool isGuarded;
   std::map<std::string, Entry> entries;
 };
 
 Result<Module> Module::parse(std::string text, std::string fileName, int firstLine) {
   NF_ASSIGN(source, Source::parse(std::move(text), std::move(fileName), firstLine));
-  return Module(std::make_shared<const State>(std::move(source), TargetOptions()));
+  return Module(
+      std::make_shared<const State>(std::move(source), TargetOptions(), /*isGuarded=*/false));
 }
 
 Result<Module> Module::load(const std::string &path) {
@@ -115,19 +139,23 @@ Module Module::tuned(SymbolValues schedule, std::string cpu) const {
   TargetOptions options = state_->options;
   options.cpu = std::move(cpu);
   options.schedule = std::move(schedule);
-  return Module(std::make_shared<const State>(source(), options));
+  return Module(std::make_shared<const State>(source(), options, state_->isGuarded));
 }
 
 Module Module::withPrecision(Precision precision) const {
   TargetOptions options = state_->options;
   options.precision = precision;
-  return Module(std::make_shared<const State>(source(), options));
+  return Module(std::make_shared<const State>(source(), options, state_->isGuarded));
 }
 
 Module Module::withTape(TapeOptions tape) const {
   TargetOptions options = state_->options;
   options.tape = std::move(tape);
-  return Module(std::make_shared<const State>(source(), options));
+  return Module(std::make_shared<const State>(source(), options, state_->isGuarded));
+}
+
+Module Module::guarded() const {
+  return Module(std::make_shared<const State>(source(), state_->options, /*isGuarded=*/true));
 }
 
 const Source &Module::source() const { return state_->source; }

@@ -6,6 +6,7 @@ nf_add_library(NFRuntime
     CPU/CPUBackend.cpp CPU/Features.cpp CPU/ObjectLoader.cpp CPU/ThreadPool.cpp
     CUDA/Card.cpp CUDA/Comparison.cpp CUDA/Driver.cpp CUDA/Graph.cpp CUDA/Launcher.cpp
     CUDA/SimulatorBackend.cpp CUDA/TensorMaps.cpp
+    Guard/Guard.cpp Guard/HostCall.cpp Guard/Verdict.cpp
     Tape/Backward.cpp Tape/Pool.cpp Tape/Profile.cpp Tape/Recording.cpp
     Tape/Replay.cpp Tape/Tape.cpp Tape/Variable.cpp
   DEPS NFSupport NFSimulator Threads::Threads ${CMAKE_DL_LIBS})

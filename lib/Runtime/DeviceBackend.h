@@ -11,6 +11,8 @@
 
 namespace nf {
 
+class Guard;
+
 /// A program's code, ready on one device.
 class LoadedCode {
 public:
@@ -20,6 +22,7 @@ public:
   virtual Status warmUp(const Plan &plan) const = 0;
   /// Runs a launch that packs a constant. Only programs for the CPU have those.
   virtual void pack(const Plan::Step &step, std::span<const int64_t> values) const {}
+  virtual const Guard *guard() const { return nullptr; }
 };
 
 /// A workspace that is the borrower's for as long as this lives.
@@ -50,6 +53,12 @@ public:
   virtual Result<Loan> lendWorkspace(size_t bytes, Stream stream);
   virtual Status copy(void *to, const void *from, size_t bytes, Direction direction);
   virtual Status synchronize(Stream stream) { return {}; }
+  /// Copies to the host after the work on `stream`, and waits for no other.
+  virtual Status download(void *to, const void *from, size_t bytes, Stream stream) {
+    return copy(to, from, bytes, Direction::ToHost);
+  }
+  /// Whether launches on `stream` go into a graph instead of running.
+  virtual bool isCapturing(Stream stream) { return false; }
 
   /// These take their turn on the stream. Host memory that is not pinned is read at once.
   virtual Status enqueueCopy(void *to, const void *from, size_t bytes, bool isFromHost,

@@ -1,4 +1,4 @@
-#include "DeviceBackend.h"
+#include "Guard/Guard.h"
 
 #include "normfuse/Runtime/Binding.h"
 
@@ -184,9 +184,9 @@ struct Function::Caches {
 };
 
 Function::Function(std::string name, std::vector<Parameter> parameters,
-                   std::unique_ptr<ProgramSource> source)
+                   std::unique_ptr<ProgramSource> source, std::shared_ptr<const Standby> standby)
     : name_(std::move(name)), parameters_(std::move(parameters)), source_(std::move(source)),
-      caches_(std::make_unique<Caches>()) {}
+      standby_(std::move(standby)), caches_(std::make_unique<Caches>()) {}
 
 Function::~Function() = default;
 
@@ -254,6 +254,8 @@ Function::load(const std::shared_ptr<const Variant> &variant, const Device &devi
     if (loaded.variant == variant && loaded.device == device)
       return loaded.code;
   NF_ASSIGN(code, device.backend().load(variant->program, *source_));
+  if (standby_ && device.kind() != Device::Kind::CPU)
+    code = std::make_shared<Guard>(code, standby_);
   caches_->loaded.push_back({variant, device, code});
   return code;
 }

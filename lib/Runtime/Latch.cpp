@@ -1,24 +1,15 @@
 #include "normfuse/Runtime/Latch.h"
 
 #include "DeviceBackend.h"
+#include "Guard/Elements.h"
 
 #include <algorithm>
 #include <cmath>
-#include <sstream>
 
 namespace nf {
 namespace {
 
 constexpr double kTolerance = 1e-3;
-
-using Position = std::array<int64_t, kMaxRank>;
-
-double elementAt(const TensorView &view, const Position &position) {
-  int64_t offset = 0;
-  for (int axis = 0; axis < view.rank; ++axis)
-    offset += position[axis] * view.strides[axis];
-  return loadElement(view.dtype, static_cast<char *>(view.data) + offset * byteWidth(view.dtype));
-}
 
 } // namespace
 
@@ -32,7 +23,8 @@ void latchOff(const Device &device, const std::string &why) {
 void resetLatch(const Device &device) { device.backend().isLatchedOff = false; }
 
 Status latchOffIfRefused(const Device &device, const Status &failure, Stream stream) {
-  if (failure.code() != StatusCode::DeviceError || device.kind() == Device::Kind::CPU)
+  if ((failure.code() != StatusCode::DeviceError && failure.code() != StatusCode::OutOfMemory) ||
+      device.kind() == Device::Kind::CPU)
     return failure;
   // An error that spoils a context is returned by every later call, and no other error is.
   if (!device.synchronize(stream))
@@ -53,20 +45,9 @@ std::optional<std::string> findDisagreement(std::string_view name, const TensorV
                                             const TensorView &want) {
   if (!std::ranges::equal(got.shape(), want.shape()))
     return std::string(name) + " is " + got.str() + " where the host has " + want.str();
-  Position position = {};
-  for (int64_t left = got.elementCount(); left > 0; --left) {
-    const double actual = elementAt(got, position), expected = elementAt(want, position);
-    if (!agrees(actual, expected)) {
-      std::ostringstream text;
-      text << name;
-      for (int axis = 0; axis < got.rank; ++axis)
-        text << (axis == 0 ? "[" : ", ") << position[axis];
-      text << (got.rank == 0 ? "" : "]") << " is " << actual << " where the host has " << expected;
-      return text.str();
-    }
-    for (int axis = got.rank - 1; axis >= 0 && ++position[axis] == got.sizes[axis]; --axis)
-      position[axis] = 0;
-  }
+  for (int64_t element = 0, count = got.elementCount(); element < count; ++element)
+    if (!agrees(guard::valueOf(got, element), guard::valueOf(want, element)))
+      return guard::describeDifference(name, got, want, element);
   return std::nullopt;
 }
 

@@ -1,4 +1,4 @@
-#include "DeviceBackend.h"
+#include "Guard/Guard.h"
 #include "Workspace.h"
 
 #include "normfuse/Runtime/Binding.h"
@@ -97,6 +97,8 @@ Result<std::shared_ptr<const Plan>> Plan::create(std::shared_ptr<const Variant> 
   NF_TRY(plan->bindRanges(symbols));
   NF_TRY(plan->placeTemporaries(symbols));
   NF_TRY(plan->bindLaunches(symbols));
+  if (plan->code_ && plan->code_->guard())
+    plan->placeBackups(call.forward);
   return std::shared_ptr<const Plan>(std::move(plan));
 }
 
@@ -227,6 +229,17 @@ Status Plan::bindLaunches(const SymbolValues &symbols) {
     (launch.packing ? packings_ : steps_).push_back(std::move(step));
   }
   return {};
+}
+
+void Plan::placeBackups(const Plan *forward) {
+  const Guard::Needs needs = code_->guard()->needsOf(*this, forward);
+  (forward ? readArguments_ : keptArguments_) |= needs.arguments;
+  if (forward)
+    tapeBytes_ = forward->tapeBytes_;
+  for (size_t slot : needs.slotsOnTape)
+    backups_.push_back({slot, true, append(tapeBytes_, slots_[slot].extent.bytes())});
+  for (size_t slot : needs.slotsInWorkspace)
+    backups_.push_back({slot, false, append(workspaceBytes_, slots_[slot].extent.bytes())});
 }
 
 size_t Plan::slotOf(const KernelArgument &argument) const {
@@ -396,6 +409,11 @@ Status Plan::run(const Call &call, const Resources &resources) const {
 
   NF_TRY(checkOverlap(values, /*hasResources=*/true));
   NF_TRY(findPackedCopies(call, values));
+  if (const Guard *guard = code_->guard()) {
+    Resources complete = resources;
+    complete.workspace = workspace;
+    return guard->run(*this, call, complete, values, loan);
+  }
   return code_->run(*this, values, resources.stream);
 }
 

@@ -29,6 +29,7 @@ class Source:
     schedule: Mapping[str, int] = field(default_factory=dict)
     precision: str = "f32"
     tape: tuple[tuple[str, ...], tuple[str, ...], int | None] | None = None
+    is_guarded: bool = False
 
 
 class Kernel(_core.Kernel):
@@ -68,6 +69,15 @@ class Kernel(_core.Kernel):
             raise Error(f"budget must be a number of bytes, not {budget!r}")
         tape = _names("pin", pin), _names("recompute", recompute), budget
         kernel: Kernel = getattr(Module(replace(self._source, tape=tape)), self.__name__)
+        return kernel
+
+    def guarded(self) -> Kernel:
+        """The same function, compiled anew, which on a card checks the first call of each program.
+
+        After a wrong result or a refused launch the card is switched off, with one warning, and
+        the host does the work.
+        """
+        kernel: Kernel = getattr(Module(replace(self._source, is_guarded=True)), self.__name__)
         return kernel
 
     @property
@@ -113,6 +123,8 @@ class Module:
             compiled = compiled.with_tf32()
         if source.tape:
             compiled = compiled.with_tape(*source.tape)
+        if source.is_guarded:
+            compiled = compiled.guarded()
         self.__source, self.__compiled = source, compiled
         for name, docstring in compiled.docstrings().items():
             vars(self)[name] = Kernel(compiled, name, docstring, source)

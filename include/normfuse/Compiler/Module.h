@@ -33,6 +33,9 @@ public:
   Module withPrecision(Precision precision) const;
   /// Likewise, with these demands on the tape of each function that is differentiated.
   Module withTape(TapeOptions tape) const;
+  /// Likewise, but on a card each program's first call is checked. After a wrong result or a
+  /// refused launch the card is switched off (Runtime/Latch.h), and the host does its work.
+  Module guarded() const;
 
   const Source &source() const;
   Result<std::shared_ptr<Function>> function(std::string_view name) const;

@@ -7,6 +7,8 @@
 
 namespace nf {
 
+struct Standby;
+
 /// An unknown name is an error that lists the known ones.
 Result<size_t> positionOf(const std::string &function, std::span<const Parameter> parameters,
                           std::string_view name);
@@ -31,8 +33,9 @@ public:
   /// The plans that are remembered. Forgetting one costs a new binding, never a compilation.
   static constexpr size_t kMaxPlans = 1024;
 
+  /// With a standby, its programs for every device but the CPU are guarded.
   Function(std::string name, std::vector<Parameter> parameters,
-           std::unique_ptr<ProgramSource> source);
+           std::unique_ptr<ProgramSource> source, std::shared_ptr<const Standby> standby = nullptr);
   ~Function();
 
   const std::string &name() const { return name_; }
@@ -65,6 +68,7 @@ private:
   std::string name_;
   std::vector<Parameter> parameters_;
   std::unique_ptr<ProgramSource> source_;
+  std::shared_ptr<const Standby> standby_;
   std::unique_ptr<Caches> caches_;
 };
 

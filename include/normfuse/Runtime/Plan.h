@@ -59,6 +59,7 @@ public:
     int64_t offset;  ///< In bytes.
     TensorView view; ///< With no address.
   };
+  const std::vector<Pinned> &pinned() const { return pinned_; }
   /// An unknown name is an error that lists the known ones.
   Result<Pinned> findPinned(std::string_view name) const;
   /// Queues a copy of it to dense memory on the device.
@@ -128,6 +129,16 @@ public:
 
     void fill(std::span<const int64_t> slotValues, int64_t *arguments) const;
   };
+  /// A guarded function's copy of a slot as it was before the call.
+  struct Backup {
+    size_t slot;
+    bool isOnTape; ///< Or else in the workspace.
+    int64_t offset;
+    char *addressIn(const Resources &resources) const {
+      return static_cast<char *>((isOnTape ? resources.tape : resources.workspace).data) + offset;
+    }
+  };
+  const std::vector<Backup> &backups() const { return backups_; }
   const std::vector<Slot> &slots() const { return slots_; }
   const std::vector<Step> &steps() const { return steps_; }
 
@@ -139,6 +150,7 @@ private:
   Status bindRanges(const SymbolValues &symbols);
   Status placeTemporaries(const SymbolValues &symbols);
   Status bindLaunches(const SymbolValues &symbols);
+  void placeBackups(const Plan *forward);
   Result<Step> bind(const Launch &launch, size_t index, const SymbolValues &symbols) const;
   Status bindFallback(const Launch &launch, const SymbolValues &symbols, Step &step) const;
   size_t slotOf(const KernelArgument &argument) const;
@@ -157,6 +169,7 @@ private:
   std::vector<Step> steps_, packings_;
   std::vector<IndexRange> indexRanges_;
   std::vector<Append> appends_;
+  std::vector<Backup> backups_;
   size_t tapeBytes_ = 0, workspaceBytes_ = 0;
   int64_t bytesMoved_ = 0, flops_ = 0;
   ParameterSet readArguments_ = 0, keptArguments_ = 0, updatedArguments_ = 0;

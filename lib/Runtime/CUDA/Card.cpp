@@ -265,8 +265,19 @@ Status Card::copy(void *to, const void *from, size_t bytes, Direction direction)
 Status Card::synchronize(Stream stream) {
   Scope scope;
   NF_TRY(enter(stream, scope));
+  RelaxedCapture relaxed(*driver_);
   return check(driver_->streamSynchronize(static_cast<StreamHandle>(stream)),
                "finish the stream's work");
+}
+
+Status Card::download(void *to, const void *from, size_t bytes, Stream stream) {
+  Scope scope;
+  NF_TRY(enter(stream, scope));
+  RelaxedCapture relaxed(*driver_);
+  NF_TRY(check(driver_->memcpyDtoHAsync(to, reinterpret_cast<DevicePointer>(from), bytes,
+                                        static_cast<StreamHandle>(stream)),
+               "copy to the host"));
+  return synchronize(stream);
 }
 
 Status Card::enqueueCopy(void *to, const void *from, size_t bytes, bool isFromHost, Stream stream) {

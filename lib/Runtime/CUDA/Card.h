@@ -62,6 +62,8 @@ public:
   Result<Loan> lendWorkspace(size_t bytes, Stream stream) override;
   Status copy(void *to, const void *from, size_t bytes, Direction direction) override;
   Status synchronize(Stream stream) override;
+  Status download(void *to, const void *from, size_t bytes, Stream stream) override;
+  bool isCapturing(Stream stream) override;
   Status enqueueCopy(void *to, const void *from, size_t bytes, bool isFromHost,
                      Stream stream) override;
   Status enqueueZero(void *to, size_t bytes, Stream stream) override;

@@ -107,7 +107,8 @@ Status Graph::submit(const Commands &commands, std::span<const size_t> changed, 
     return commands.runAll(stream);
   };
   // The first run checks kernels against their fallbacks, and may well be the only one.
-  if (plainRuns_ == 0 || callers != CaptureStatus::None)
+  // Once the card is switched off, guarded calls run on the host, which no graph can hold.
+  if (plainRuns_ == 0 || callers != CaptureStatus::None || card_->isLatchedOff)
     return runPlainly();
 
   if (!executable_ || context_ != scope.id || prefersFallbacks_ != card_->prefersFallbacks() ||
@@ -123,6 +124,14 @@ Status Graph::submit(const Commands &commands, std::span<const size_t> changed, 
     executable_ = executable;
   }
   return card_->check(driver().graphLaunch(executable_, handle), "launch a graph");
+}
+
+bool Card::isCapturing(Stream stream) {
+  Scope scope;
+  CaptureStatus capture = CaptureStatus::None;
+  if (enter(stream, scope))
+    driver_->streamIsCapturing(static_cast<StreamHandle>(stream), &capture);
+  return capture != CaptureStatus::None || Graph::active() != nullptr;
 }
 
 std::unique_ptr<Replayer> Card::makeReplayer() {

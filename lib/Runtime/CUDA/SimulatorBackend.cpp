@@ -62,6 +62,7 @@ public:
   Result<DeviceInfo> info() override { return card_->info(); }
   sim::Simulator *simulator() override { return &simulator_; }
   Status synchronize(Stream stream) override { return card_->synchronize(stream); }
+  bool isCapturing(Stream stream) override { return card_->isCapturing(stream); }
 
   Result<std::shared_ptr<const LoadedCode>> load(const Program &program,
                                                  ProgramSource &source) override {
