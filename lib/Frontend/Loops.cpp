@@ -109,7 +109,7 @@ private:
       sequences.push_back(sequence.value);
       const mlir::Type type = typeOf(sequence.value).withShape(sequence.shape().drop_front());
       elements.values.emplace_back(
-          sequence.detached().viewedAs(body.addArgument(type, emitter_.locate(position_))));
+          sequence.viewedAs(body.addArgument(type, emitter_.locate(position_))));
     }
     NF_TRY(fill(body, carried, isZipped_ ? Value(elements) : elements.values.front()));
 

@@ -2,10 +2,9 @@
 
 import numpy as np
 import pytest
+from loop_model import arguments_for, assert_means_what_python_means, parameters_of
 
 import normfuse as nf
-
-torch = pytest.importorskip("torch")
 
 SOURCES = {
     "average": """
@@ -139,75 +138,12 @@ def f(x: Tensor[T], total: State[()]):
 }
 
 
-class Array(torch.Tensor):
-    """Slices with negative steps, as in NumPy."""
-
-    def __getitem__(self, index):
-        if index == slice(None, None, -1):
-            return self.flip(0)
-        return super().__getitem__(index)
-
-
-class State(Array):
-    """No gradient enters it, and every use of it is a copy."""
-
-    @classmethod
-    def __torch_function__(cls, function, types, args=(), kwargs=None):
-        with torch._C.DisableTorchFunctionSubclass():
-            if function.__name__ in ("add_", "__setitem__"):
-                with torch.no_grad():
-                    function(*args)
-                return args[0]
-            copies = [a.clone() if isinstance(a, State) else a for a in args]
-            result = function(*copies, **(kwargs or {}))
-            return result.as_subclass(Array) if isinstance(result, torch.Tensor) else result
-
-
-def parameters_of(source, sizes):
-    class Annotation:
-        def __init__(self, is_state):
-            self.is_state = is_state
-
-        def __getitem__(self, shape):
-            return self.is_state, shape if isinstance(shape, tuple) else (shape,)
-
-    names = {"Tensor": Annotation(False), "State": Annotation(True), **sizes}
-    for name in "tanh abs mean rsqrt maximum sum where concat reshape softmax stack".split():
-        names[name] = getattr(torch, name)
-    names["transpose"] = torch.permute
-    exec(source, names)
-    return names["f"], names["f"].__annotations__
-
-
-def arguments_for(parameters, dtype=np.float32):
-    rng = np.random.default_rng(0)
-    return {name: rng.uniform(-1, 1, s).astype(dtype) for name, (_, s) in parameters.items()}
-
-
 @pytest.mark.parametrize("name", SOURCES)
 @pytest.mark.parametrize(
     ("device", "steps", "width"), [("cpu", 21, 83), ("cpu", 1, 16), ("sim", 11, 70), ("sim", 1, 3)]
 )
 def test_a_loop_means_what_python_means(name, device, steps, width):
-    model, parameters = parameters_of(SOURCES[name], {"T": steps, "D": width})
-    arrays = arguments_for(parameters)
-    exact = {
-        key: torch.tensor(arrays[key], dtype=torch.float64).as_subclass(State if is_state else Array)
-        for key, (is_state, _) in parameters.items()
-    }
-    leaves = {k: v.requires_grad_() for k, v in exact.items() if not parameters[k][0]}
-    want = model(**exact)
-    dy = np.random.default_rng(1).uniform(-1, 1, want.shape).astype(np.float32)
-    gradients = torch.autograd.grad(want, list(leaves.values()), torch.tensor(dy).double())
-
-    y, pullback = nf.vjp(nf.parse(SOURCES[name], device).f, *arrays.values())
-    found = pullback(dy)
-    close = {"rtol": 1e-4, "atol": 1e-4}
-    np.testing.assert_allclose(y, want.detach().numpy(), **close)
-    for key, gradient in zip(leaves, gradients, strict=True):
-        np.testing.assert_allclose(found[key], gradient.numpy(), err_msg=key, **close)
-    for key in exact.keys() - leaves.keys():
-        np.testing.assert_allclose(arrays[key], (exact[key] * 1).numpy(), err_msg=key, **close)
+    assert_means_what_python_means(SOURCES[name], device, T=steps, D=width)
 
 
 @pytest.mark.parametrize("device", ["cpu", "sim"])
@@ -306,6 +242,7 @@ def f(x: Tensor[N], y: Tensor[N]):
         ("for r in x:\n for v in r:\n  h += v", 3, "another such loop"),
         ("for r, v in zip(x, h):\n h += r", 2, "cannot zip"),
         ("for v in h:\n h += v", 2, "also updates it"),
+        ("for v in h:\n v += 1", 3, "a view of 'h' cannot be updated"),
         ("v = h[0]\nfor r in x:\n h += v", 4, "from before its update"),
         ("for r in x:\n h += r[i]", 3, "an Int index cannot be in a loop"),
         ("for r in x:\n h += r * sum(h)", 3, "must be elementwise"),

@@ -75,7 +75,9 @@ def module_for(count, device="cpu"):
         ("looped", "()", 19, 8, False),
     ],
 )
-def test_results_states_and_gradients_through_poison(device, function, count, steps, window, frozen):
+def test_results_states_and_gradients_through_poison(
+    device, function, count, steps, window, frozen
+):
     arrays, exact = poisoned(count, steps), poisoned(count, steps)
     want, _, nx, scale = model(*exact, window, frozen)
     y, pullback = nf.vjp(getattr(module_for(count, device), function), *arrays, window, frozen)

@@ -40,7 +40,9 @@ def error_of(got: Any, exact: Any, has_uneven_rows: bool) -> float:
     return float(((got.double() - exact).abs() / scale.clamp_min(1e-30)).max())
 
 
-def check(launches: dict[str, Launch], exact: dict[str, list[Any]], problem: Problem) -> dict[str, Any]:
+def check(
+    launches: dict[str, Launch], exact: dict[str, list[Any]], problem: Problem
+) -> dict[str, Any]:
     """Runs each launch twice, and gives the largest error and a list of faults."""
     case = problem.case
     faults, errors, bound = [], [0.0], bound_of(case)

@@ -48,8 +48,9 @@ class ScanKernel {
 public:
   ScanKernel(KernelBuilder &b, const kernel::NestAnalysis &analysis, const kernel::Scan &scan,
              const ScanSchedule &schedule)
-      : b_(b), analysis_(analysis), nest_(analysis.nest()), scan_(scan), schedule_(schedule),
-        packing_{.axis = nest_.getRows().size() + nest_.getColumns().size() - 1} {}
+      : b_(b), analysis_(analysis), nest_(analysis.nest()), scan_(scan), schedule_(schedule) {
+    packing_.axis = nest_.getRows().size() + nest_.getColumns().size() - 1;
+  }
 
   void emit() {
     Scope uniform(b_, analysis_, packing_);

@@ -87,7 +87,7 @@ private:
     const States none(count_);
     DenseMap<Value, States> sources;
     for (unsigned state = 0; state < count_; ++state)
-      (sources[body_.getArgument(state)] = none).set(state);
+      sources.try_emplace(body_.getArgument(state), none).first->second.set(state);
     for (Operation &op : body_) {
       States all = none;
       for (Value operand : op.getOperands())
@@ -134,12 +134,11 @@ private:
     return cycle;
   }
 
-  /// Every value of a cycle must have the same elements in the same order.
+  /// Every value of a cycle must have the same elements in the same order. None of these ops drops
+  /// an element, so on the way round none can repeat one.
   LogicalResult check(const Cycle &cycle) {
-    Size elements = product(shapeOf(yielded(cycle.states.front())));
     for (Operation *op : cycle.ops)
-      if ((!op->hasTrait<trait::Elementwise>() && !isa<ReshapeOp, BroadcastOp>(op)) ||
-          product(shapeOf(op->getResult(0))) != elements)
+      if (!op->hasTrait<trait::Elementwise>() && !isa<ReshapeOp, BroadcastOp>(op))
         return emitError(op->getLoc(),
                          "this mixes or moves the elements of a State on the way to its own next "
                          "value; in a loop along a tensor, that path must be elementwise");
@@ -152,7 +151,8 @@ private:
     SmallVector<Value> initial, inputs;
     Region step;
     Block &block = step.emplaceBlock();
-    auto inside = OpBuilder::atBlockEnd(&block);
+    OpBuilder inside(builder_.getContext());
+    inside.setInsertionPointToEnd(&block);
     auto addArgument = [&](Value value) {
       return block.addArgument(typeOf(value).withShape({}), value.getLoc());
     };

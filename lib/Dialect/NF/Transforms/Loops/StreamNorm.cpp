@@ -14,8 +14,9 @@ Expr finiteOr(const Expr &x, const Expr &otherwise) {
   return where(x.apply<AbsOp>().compare(Predicate::LT, INFINITY), x, otherwise);
 }
 
+/// Of numbers that are not NaN, which spares a `minimum` its checks.
 Expr atMost(const Expr &x, const Expr &limit) {
-  return x.make<MinimumOp>(x.value(), limit.value());
+  return where(x.compare(Predicate::LT, limit), x, limit);
 }
 
 Expr healedVariance(const Expr &x) {
