@@ -43,6 +43,12 @@ def itself(q: Tensor[B, H, T, E]):
 def twice({HEADS}):
     return attention(attention(q, k, k), k, v)
 
+def two_values({HEADS}):
+    return attention(q, k, v, causal=True), attention(q, k, k, causal=True)
+
+def two_masks({HEADS}):
+    return attention(q, k, v, causal=True) - 0.5 * attention(q, k, v)
+
 def rotate(x: Tensor[B, H, T, E]):
     return concat((x[..., E // 2 :] * 0.5, -x[..., : E // 2]), -1)
 
@@ -72,6 +78,10 @@ def plain_matrices(a: Tensor[T, E], b: Tensor[E, S], c: Tensor[S, W]):
 def with_weights({HEADS}):
     weights = softmax(q @ transpose(k, (0, 1, 3, 2)), -1)
     return weights @ v, weights
+
+def squared({HEADS}):
+    weights = softmax(q @ transpose(k, (0, 1, 3, 2)), -1)
+    return weights * (2 * weights) @ v, weights * weights @ k
 
 def tempered({HEADS}, heat: Tensor[H]):
     return softmax(q @ transpose(k, (0, 1, 3, 2)) * heat[:, None, None], -1) @ v
@@ -125,7 +135,7 @@ def test_results_and_gradients(module, name):
     assert_gradients(function, in_numpy(name), arguments_of(function))
 
 
-@pytest.mark.parametrize("name", sorted(set(NAMES) - {"with_weights", "biased"}))
+@pytest.mark.parametrize("name", sorted(set(NAMES) - {"with_weights", "squared", "biased"}))
 def test_memory_grows_linearly_with_the_length(name):
     function = getattr(nf.parse(SOURCE), name)
 

@@ -72,16 +72,33 @@ bool isProportionalTo(OpOperand &operand) {
   return isa<ConvertOp, MulOp>(op) || (isa<DivOp>(op) && position == 0);
 }
 
-/// The softmax that `value` is proportional to, as after dropout, if nothing else uses it.
+/// Whether it is used only to weigh the right operands of products, and so need never be stored.
+bool onlyWeighs(Value value) {
+  return llvm::all_of(value.getUses(), [](OpOperand &use) {
+    Operation *user = use.getOwner();
+    if (auto dot = dyn_cast<DotOp>(user))
+      return isMatrixProduct(dot) && use.getOperandNumber() == 0;
+    return (isa<ReshapeOp>(user) || isProportionalTo(use)) && onlyWeighs(user->getResult(0));
+  });
+}
+
+/// A square, for one, is not proportional to either of its factors.
+bool entersOnlyBy(OpOperand &operand, Value weights) {
+  return llvm::none_of(operand.getOwner()->getOpOperands(), [&](OpOperand &other) {
+    return &other != &operand && valuesBehind(other.get()).contains(weights);
+  });
+}
+
+/// The softmax that `value` is proportional to, as after dropout, if only products use it.
 std::optional<Softmax> softmaxBehind(Value value) {
-  if (!value.hasOneUse() || !value.getDefiningOp())
+  if (!value.getDefiningOp() || !onlyWeighs(value))
     return std::nullopt;
   if (std::optional<Softmax> softmax = Softmax::match(value))
     return softmax;
   for (OpOperand &operand : value.getDefiningOp()->getOpOperands())
     if (isProportionalTo(operand) && shapeOf(operand.get()) == shapeOf(value))
       if (std::optional<Softmax> softmax = softmaxBehind(operand.get()))
-        return softmax;
+        return entersOnlyBy(operand, softmax->result) ? softmax : std::nullopt;
   return std::nullopt;
 }
 
@@ -177,7 +194,7 @@ Value keysOf(const Expr &rhs) {
 }
 
 void chain(RewriterBase &rewriter, DotOp second, Value mixed, const Softmax &softmax,
-           ReshapeOp scores) {
+           ReshapeOp scores, int64_t number) {
   auto first = scores.getInput().getDefiningOp<DotOp>();
   Type element = second.getType().getElementType();
   int64_t width = second.getType().getRank() - 1, keys = width - 1;
@@ -186,8 +203,12 @@ void chain(RewriterBase &rewriter, DotOp second, Value mixed, const Softmax &sof
   Shape rows(q.shape());
   std::swap(rows[keys], rows[width]);
   TileCopier toTile(rewriter);
-  toTile.replace(scores, q.make<DotOp>(q.reshape(rows).value(), keysOf(q.with(first.getRhs())),
-                                       ArrayRef(width), element, Tile::Result));
+  Value tile = q.make<DotOp>(q.reshape(rows).value(), keysOf(q.with(first.getRhs())),
+                             ArrayRef(width), element, Tile::Result);
+  // Merged with an earlier chain's scores, their gradients would have to meet in memory.
+  if (number != 0)
+    tile.getDefiningOp()->setAttr("nf.chain", rewriter.getI64IntegerAttr(number));
+  toTile.replace(scores, tile);
 
   Expr x(rewriter, unnamed(second.getLoc()), toTile(softmax.input));
   Expr zero = x.constant(0);
@@ -214,17 +235,16 @@ void chain(RewriterBase &rewriter, DotOp second, Value mixed, const Softmax &sof
                                             typeOf(second.getRhs()).getElementType()));
 }
 
-bool tryToChain(RewriterBase &rewriter, DotOp second) {
+/// `counts` has the number of chains so far, by their scores.
+void tryToChain(RewriterBase &rewriter, DotOp second, DenseMap<Value, int64_t> &counts) {
   auto view = second.getLhs().getDefiningOp<ReshapeOp>();
-  if (!isMatrixProduct(second) || !view || !view->hasOneUse() ||
-      shapeOf(view.getInput()) != shapeOf(view).drop_back())
-    return false;
+  if (!isMatrixProduct(second) || !view || shapeOf(view.getInput()) != shapeOf(view).drop_back())
+    return;
   std::optional<Softmax> softmax = softmaxBehind(view.getInput());
   ReshapeOp scores = softmax ? scoresBehind(softmax->input, second) : nullptr;
   if (!scores || shapeOf(second).drop_back(2) != shapeOf(scores).drop_back())
-    return false;
-  chain(rewriter, second, view.getInput(), *softmax, scores);
-  return true;
+    return;
+  chain(rewriter, second, view.getInput(), *softmax, scores, counts[scores]++);
 }
 
 struct ChainProductsPass : FormulaPass<ChainProductsPass> {
@@ -233,10 +253,10 @@ struct ChainProductsPass : FormulaPass<ChainProductsPass> {
 
   void run(func::FuncOp function) {
     IRRewriter rewriter(&getContext());
-    bool hasChanged = false;
+    DenseMap<Value, int64_t> counts;
     for (DotOp dot : llvm::to_vector(function.getOps<DotOp>()))
-      hasChanged |= tryToChain(rewriter, dot);
-    if (!hasChanged)
+      tryToChain(rewriter, dot, counts);
+    if (counts.empty())
       return;
     tidy(function);
     // The tape then holds each operand as its producer wrote it, before any transposition.
