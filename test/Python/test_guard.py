@@ -39,6 +39,12 @@ def quantise(x: Tensor[N, D]):
 def attend(q: Tensor[B, H, T, E], k: Tensor[B, H, T, E], v: Tensor[B, H, T, E]):
     return attention(q, k, v, causal=True)
 
+def length(x: Tensor[N, D]):
+    return sqrt(sum(x * x, -1))
+
+def log_sigmoid(x: Tensor[D]):
+    return log(sigmoid(x))
+
 def residue(x: Tensor[N, D]):
     return 1000 * (sum(x, -1) - D * mean(x, -1)), sum(x, -1) > 0
 """
@@ -264,3 +270,18 @@ def test_a_pickled_kernel_stays_guarded():
 def test_a_fault_needs_a_launch(launch):
     with pytest.raises(nf.Error, match="launch must be an int"):
         nf.sim.refuse(launch)
+
+
+def test_a_call_that_overflows_gives_the_hosts_result_and_earns_no_trust():
+    length, x = guarded("length"), np.full((2, 4), 1e20, np.float32)
+    nf.sim.corrupt()
+    assert np.isinf(length(x)).all() and not nf.is_latched_off("sim")
+    nf.sim.corrupt()
+    with pytest.warns(RuntimeWarning, match="wrong result"):
+        assert_close(length(np.ones_like(x)), [2, 2])
+
+
+def test_a_subnormal_that_is_taken_for_zero_is_no_fault():
+    y = guarded("log_sigmoid")(np.array([-88, 0], np.float32))
+    assert y[0] < -87 and not nf.is_latched_off("sim")
+    assert np.float32(1e-40) * np.float32(2) > 0

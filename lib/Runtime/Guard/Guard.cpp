@@ -109,9 +109,9 @@ Status Guard::runChecked(const Plan &plan, const Call &call, const Resources &re
       (void)host.restore(); // If the memory is still there.
       return fatal;
     }
-  } else if (std::optional<std::string> mistake = guard::findMistake(host, *got, wanted)) {
-    latchOff(plan.device(), nameOf(plan) + " gave a wrong result: " + *mistake);
-  } else {
+  } else if (const guard::Verdict verdict = guard::judge(host, *got, wanted); verdict.mistake) {
+    latchOff(plan.device(), nameOf(plan) + " gave a wrong result: " + *verdict.mistake);
+  } else if (!verdict.isInDoubt) {
     isTrusted_ = true;
     return {};
   }

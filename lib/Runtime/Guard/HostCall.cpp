@@ -3,8 +3,11 @@
 #include "../DeviceBackend.h"
 #include "Elements.h"
 
+#include "normfuse/Runtime/CPU/ThreadPool.h"
+
 #include <cmath>
 #include <cstring>
+#include <pmmintrin.h>
 #include <random>
 
 namespace nf::guard {
@@ -66,8 +69,20 @@ private:
   std::vector<Tensor> others_;
 };
 
+/// The floating-point mode is a thread's own, so a run that changes it stays on its thread.
+const Device &callingThread() {
+  struct Pool final : ThreadPool {
+    void parallelFor(int, Work work, void *context) override { work(context, 0, 1); }
+    int preferredThreads() const override { return 1; }
+  };
+  // Never destroyed, so that it can be used while the process exits.
+  static const auto *device = new Device(Device::cpu(std::make_shared<Pool>()));
+  return *device;
+}
+
 /// Gives memory to the outputs that `call` lacks, and appends all of them to `outcome`.
-Status runOnHost(const Plan &plan, Call call, const Buffer &tape, HostCall::Outcome &outcome) {
+Status runOnHost(const Plan &plan, Call call, const Buffer &tape, bool flushes,
+                 HostCall::Outcome &outcome) {
   std::vector<Argument> outputs(call.outputs.begin(), call.outputs.end());
   outputs.resize(call.forward ? call.arguments.size() : plan.outputs().size());
   for (const Plan::Output &output : plan.outputs()) {
@@ -79,7 +94,11 @@ Status runOnHost(const Plan &plan, Call call, const Buffer &tape, HostCall::Outc
   call.outputs = outputs;
   Resources resources;
   resources.tape = {tape.data(), tape.bytes()};
-  return plan.run(call, resources);
+  const unsigned mode = _mm_getcsr();
+  _mm_setcsr(flushes ? mode | _MM_FLUSH_ZERO_ON | _MM_DENORMALS_ZERO_ON : mode);
+  Status status = plan.run(call, resources);
+  _mm_setcsr(mode);
+  return status;
 }
 
 } // namespace
@@ -182,10 +201,11 @@ Result<HostCall::Outcome> HostCall::run(Nudge nudge) const {
   NF_TRY(copies.take(cotangents, 0, states));
 
   Function &function = *standby_->host;
+  const Device host = nudge.flushes ? callingThread() : Device::cpu();
   Call call{arguments, forward_->variant().differentiable};
-  NF_ASSIGN(forward, function.prepare(call, Device::cpu()));
+  NF_ASSIGN(forward, function.prepare(call, host));
   NF_ASSIGN(tape, Buffer::allocate(Device::cpu(), forward->tapeBytes()));
-  NF_TRY(runOnHost(*forward, call, tape, outcome));
+  NF_TRY(runOnHost(*forward, call, tape, nudge.flushes, outcome));
   if (plan_ == forward_) {
     outcome.insert(outcome.end(), states.begin(), states.end());
     for (const Plan::Pinned &onDevice : plan_->pinned()) {
@@ -202,9 +222,9 @@ Result<HostCall::Outcome> HostCall::run(Nudge nudge) const {
     if (const Target &target = targets_[i++]; contains(accumulated_, gradient.index))
       totals[gradient.index] = target.before;
   call = {arguments, gradients_, totals, forward.get(), cotangents, accumulated_};
-  NF_ASSIGN(backward, function.prepare(call, Device::cpu()));
+  NF_ASSIGN(backward, function.prepare(call, host));
   outcome.clear();
-  NF_TRY(runOnHost(*backward, call, tape, outcome));
+  NF_TRY(runOnHost(*backward, call, tape, nudge.flushes, outcome));
   return outcome;
 }
 

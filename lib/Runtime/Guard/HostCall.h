@@ -9,6 +9,8 @@ namespace nf::guard {
 struct Nudge {
   double size = 0; ///< The opposite sign gives the opposite moves.
   unsigned seed = 1;
+  /// Takes subnormal numbers for zero, as a card's approximate functions do.
+  bool flushes = false;
 };
 
 class HostCall {

@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <unordered_set>
 
 namespace nf::guard {
 namespace {
@@ -52,8 +53,11 @@ public:
   }
 
   bool isEmpty() const { return elements_.empty(); }
-  std::string describeFirst(std::string_view name) const {
-    return describeDifference(name, got_, want_, elements_.front());
+  std::optional<std::string> describeMistake(std::string_view name) const {
+    for (int64_t element : elements_)
+      if (!doubtful_.contains(element))
+        return describeDifference(name, got_, want_, element);
+    return std::nullopt;
   }
 
   /// `otherAt` gives values that are as right as the host's.
@@ -62,8 +66,10 @@ public:
     std::erase_if(elements_, [&](int64_t element) {
       const double got = valueOf(got_, element), want = valueOf(want_, element);
       const double other = roundTo(want_.dtype, otherAt(element));
-      return isClose(got, other) || std::isfinite(other) != std::isfinite(want) ||
-             (std::isfinite(want) && std::abs(got - want) <= kMargin * std::abs(other - want));
+      if (std::isfinite(other) != std::isfinite(want))
+        doubtful_.insert(element);
+      return isClose(got, other) || (std::isfinite(want) && std::isfinite(other) &&
+                                     std::abs(got - want) <= kMargin * std::abs(other - want));
     });
   }
 
@@ -82,12 +88,12 @@ private:
   TensorView got_, want_;
   double rounding_, typical_;
   std::vector<int64_t> elements_;
+  std::unordered_set<int64_t> doubtful_;
 };
 
 } // namespace
 
-std::optional<std::string> findMistake(const HostCall &call, const HostCall::Outcome &got,
-                                       const HostCall::Outcome &wanted) {
+Verdict judge(const HostCall &call, const HostCall::Outcome &got, const HostCall::Outcome &wanted) {
   const double rounding = std::max(roundingOf(call.plan().variant().program),
                                    roundingOf(call.forward().variant().program));
   std::vector<Suspects> suspects;
@@ -96,20 +102,24 @@ std::optional<std::string> findMistake(const HostCall &call, const HostCall::Out
     suspects.emplace_back(got[i], wanted[i], rounding);
   auto isCleared = [&] { return std::ranges::all_of(suspects, &Suspects::isEmpty); };
   if (isCleared())
-    return std::nullopt;
+    return {};
 
   for (size_t i = 0; const std::vector<double> &exact : call.runReference())
     suspects[i++].clearBy([&](int64_t element) { return exact[element]; });
-  const double size = std::max(kLeastNudge, 2 * rounding);
-  for (unsigned round = 0; round < 2 * kNudges && !isCleared(); ++round) {
-    const Result<HostCall::Outcome> other = call.run({round % 2 == 0 ? size : -size, round / 2});
+  auto clearByRun = [&](Nudge nudge) {
+    const Result<HostCall::Outcome> other = call.run(nudge);
     for (size_t i = 0; other && i < suspects.size(); ++i)
       suspects[i].clearBy([&](int64_t element) { return valueOf((*other)[i], element); });
-  }
+  };
+  const double size = std::max(kLeastNudge, 2 * rounding);
+  for (unsigned round = 0; round < 2 * kNudges && !isCleared(); ++round)
+    clearByRun({round % 2 == 0 ? size : -size, round / 2});
+  if (!isCleared())
+    clearByRun({.flushes = true});
   for (size_t i = 0; i < suspects.size(); ++i)
-    if (!suspects[i].isEmpty())
-      return suspects[i].describeFirst(call.targets()[i].name);
-  return std::nullopt;
+    if (std::optional<std::string> mistake = suspects[i].describeMistake(call.targets()[i].name))
+      return {std::move(mistake)};
+  return {.isInDoubt = !isCleared()};
 }
 
 } // namespace nf::guard

@@ -5,8 +5,12 @@
 
 namespace nf::guard {
 
-/// Describes the first element of `got` that is wrong, if any is.
-std::optional<std::string> findMistake(const HostCall &call, const HostCall::Outcome &got,
-                                       const HostCall::Outcome &wanted);
+struct Verdict {
+  /// Describes the first element that is wrong, if any is.
+  std::optional<std::string> mistake;
+  /// Some element differs where overflow leaves no way to tell right from wrong.
+  bool isInDoubt = false;
+};
+Verdict judge(const HostCall &call, const HostCall::Outcome &got, const HostCall::Outcome &wanted);
 
 } // namespace nf::guard
