@@ -166,8 +166,8 @@ public:
                   tensors_.place,       gradients,        {},
                   std::move(smallTape_)};
     for (const Plan::Append &append : record.plan->appends())
-      record.cacheRows.push_back(
-          std::make_shared<CacheRows>(arguments_[append.parameter].tensor, append.end));
+      record.cacheRows.push_back(std::make_shared<CacheRows>(arguments_[append.parameter].tensor,
+                                                             append.axis, append.end));
     record.numbers.reserve(arguments_.size());
     for (const Argument &argument : arguments_)
       record.numbers.emplace_back(argument.real, argument.integer);
@@ -201,11 +201,13 @@ private:
   void noteWrites() const {
     ParameterSet states = plan_->updatedArguments();
     for (const Plan::Append &append : plan_->appends()) {
-      CacheRows::noteWrite(arguments_[append.parameter].tensor, append.begin);
+      CacheRows::noteAppend(arguments_[append.parameter].tensor, append.axis, append.begin);
+      if (CacheRows::watchesAny())
+        libraryOf(objects_[append.parameter])->countAppend(objects_[append.parameter]);
       states &= ~only(append.parameter);
     }
     for (; states != 0; states &= states - 1)
-      CacheRows::noteWrite(arguments_[std::countr_zero(states)].tensor, 0);
+      CacheRows::noteWrite(arguments_[std::countr_zero(states)].tensor);
   }
 
   ParameterSet withCaches(ParameterSet gradients) const {

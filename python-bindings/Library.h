@@ -47,6 +47,8 @@ public:
   /// A copy in f32 of a cotangent that arrived in an 8-bit type, if the library leaves no choice.
   virtual nb::object widen(nb::handle tensor) const { return nb::borrow(tensor); }
   virtual void markChanged(nb::handle tensor) const {}
+  /// Lets a pullback tell an append, which spares the earlier rows, from other changes.
+  virtual void countAppend(nb::handle cache) const {}
 
   /// The CPU, with the threads that the library itself uses.
   virtual Device cpu() const { return Device::cpu(); }

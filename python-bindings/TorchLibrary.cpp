@@ -79,6 +79,7 @@ public:
 
   nb::object widen(nb::handle tensor) const override { return adapter_.attr("widen")(tensor); }
   void markChanged(nb::handle tensor) const override { callWith(markChanged_, {&tensor, 1}); }
+  void countAppend(nb::handle cache) const override { adapter_.attr("count_append")(cache); }
 
   Device cpu() const override {
     // PyTorch tells OpenMP its number of threads when each thread first asks for it.

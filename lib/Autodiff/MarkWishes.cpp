@@ -44,7 +44,7 @@ struct MarkWishesPass : FormulaPass<MarkWishesPass> {
     for (const std::string &name : llvm::concat<std::string>(pinned, recomputed)) {
       if (!variables.contains(name))
         return refuse(function, "no tensor that this call computes and uses is named '" + name +
-                                    "'; the names are: " +
+                                    (variables.empty() ? "'" : "'; the names are: ") +
                                     llvm::join(llvm::make_first_range(variables), ", "));
       if (llvm::is_contained(pinned, name) && llvm::is_contained(recomputed, name))
         return refuse(function, "'" + name + "' cannot be both pinned and recomputed");

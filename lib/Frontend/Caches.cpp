@@ -21,7 +21,7 @@ Status append(Emitter &emitter, Position position, State &cache, const Window &w
                          "write '" + cache.name + "[:, pos:pos + T] = rows', or use a State");
   const Size &begin = window.starts[axes.front()];
   shape[axes.front()] = begin + window.counts[axes.front()];
-  cache.appended = {begin, shape[axes.front()]};
+  cache.appended = {static_cast<int64_t>(axes.front()), begin, shape[axes.front()]};
 
   const Shape origin(shape.size());
   const llvm::SmallVector<int64_t> steps(shape.size(), 1);

@@ -169,13 +169,18 @@ Status Plan::bindRanges(const SymbolValues &symbols) {
   }
   for (const Operand &operand : program.operands) {
     NF_ASSIGN(rows, valuesOf(operand.appended, symbols));
-    if (!rows.empty())
-      appends_.push_back({static_cast<size_t>(operand.index), rows.front(), rows.back()});
+    if (rows.empty())
+      continue;
+    if (rows.size() != 3 || rows[0] < 0 || rows[0] >= std::ssize(operand.sizes))
+      return {StatusCode::Internal, "the rows of " + describe(operand) + " lie on no axis of it"};
+    appends_.push_back({static_cast<size_t>(operand.index), rows[1], rows[2], rows[0]});
   }
   return {};
 }
 
 Result<Plan::Pinned> Plan::findPinned(std::string_view name) const {
+  if (name.ends_with(kPinnedSuffix))
+    name.remove_suffix(kPinnedSuffix.size());
   std::string known;
   for (const Pinned &pinned : pinned_) {
     if (pinned.name == name)
@@ -352,24 +357,26 @@ Status Plan::findPackedCopies(const Call &call, std::span<int64_t> values) const
 }
 
 Status Plan::checkOverlap(std::span<const int64_t> values, bool hasResources) const {
-  auto isInUse = [&](const Slot &slot) {
-    return (slot.isRead || slot.isWritten) && slot.extent.bytes() != 0 &&
-           (hasResources || slot.home == Home::Call);
+  struct Range {
+    int64_t begin, end;
+    const Slot *slot;
   };
-  for (size_t i = 0; i < slots_.size(); ++i) {
-    const Slot &output = slots_[i];
-    if (!output.isWritten || !isInUse(output))
-      continue;
-    for (size_t j = 0; j < slots_.size(); ++j) {
-      const Slot &other = slots_[j];
-      const bool takeTurns = output.home == Home::Workspace && other.home == Home::Workspace;
-      if (i != j && isInUse(other) && !takeTurns &&
-          values[i] + output.extent.begin < values[j] + other.extent.end &&
-          values[j] + other.extent.begin < values[i] + output.extent.end)
-        return invalidArgument(describe(output) + " overlaps " + describe(other) +
+  // Those that are written come first, so that each is compared only with the ranges after it.
+  Scratch<Range, kSlotsOnStack> ranges(slots_.size());
+  Range *written = ranges.data(), *last = written + ranges.size(), *read = last;
+  for (size_t i = 0; i < slots_.size(); ++i)
+    if (const Slot &slot = slots_[i]; (slot.isRead || slot.isWritten) && slot.extent.bytes() != 0 &&
+                                      (hasResources || slot.home == Home::Call))
+      *(slot.isWritten ? written++ : --read) = {values[i] + slot.extent.begin,
+                                                values[i] + slot.extent.end, &slot};
+  if (read != written)
+    last = std::move(read, last, written);
+  for (const Range *output = ranges.data(); output != written; ++output)
+    for (const Range *other = output + 1; other != last; ++other)
+      if (std::max(output->begin, other->begin) < std::min(output->end, other->end) &&
+          (output->slot->home != Home::Workspace || other->slot->home != Home::Workspace))
+        return invalidArgument(describe(*output->slot) + " overlaps " + describe(*other->slot) +
                                " in memory; give it memory of its own");
-    }
-  }
   return {};
 }
 

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable
 from functools import cache
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from ._core import Error
 
@@ -82,3 +83,18 @@ def version_of(tensor: Any) -> int | None:
     if _is_subclass(type(tensor), "torch", "Tensor") and not tensor.is_inference():
         return int(tensor._version)
     return None
+
+
+# By storage, since all views of a tensor share its version.
+_appends: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
+
+
+def count_append(cache: Any) -> None:
+    storage = cache.untyped_storage()
+    _appends[storage] = _appends.get(storage, 0) + 1
+
+
+def other_writes_to(cache: Any) -> int | None:
+    """Grows when a Cache is written to by anything but an append."""
+    version = version_of(cache)
+    return None if version is None else version - _appends.get(cache.untyped_storage(), 0)

@@ -12,6 +12,7 @@ import torch.utils.dlpack
 
 from . import _core
 from ._core import Error
+from ._libraries import count_append
 
 
 class NormfuseKernel(torch.autograd.Function):  # type: ignore[misc]
@@ -87,6 +88,7 @@ _ADAPTER = SimpleNamespace(
     # Inductor's own allocation skips the dispatcher, which is most of the public function's time.
     empty_on_cpu=getattr(torch._C._dynamo.guards, "_empty_strided_cpu", _empty_on_cpu),
     mark_changed=torch.autograd.graph.increment_version,
+    count_append=count_append,
     widen=_widen,
     restride=_restride,
     get_num_threads=torch.get_num_threads,

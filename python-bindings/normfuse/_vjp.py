@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ._core import Error, Record
-from ._libraries import version_of
+from ._libraries import other_writes_to, version_of
 from ._module import Kernel
 
 
@@ -26,6 +26,7 @@ class Pullback:
         # Later steps append to a Cache, and the record itself watches its rows.
         fixed = [t for t in saved if not any(t is cache for cache in caches)] if caches else saved
         self._versions = [(t, version) for t in fixed if (version := version_of(t)) is not None]
+        self._caches = [(c, writes) for c in caches if (writes := other_writes_to(c)) is not None]
 
     def __call__(self, *cotangents: Any, into: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """Takes the gradient of each result, or None, and gives those of the parameters by name.
@@ -45,6 +46,8 @@ class Pullback:
         for tensor, version in self._versions:
             if tensor._version != version:
                 raise Error(f"an argument of {self._kernel.__name__} was changed after the call")
+        if any((other_writes_to(cache) or 0) > writes for cache, writes in self._caches):
+            raise Error(f"a Cache of {self._kernel.__name__} was changed after the call")
 
         buffers = tuple(into.get(name) for name in names) if into else ()
         found = self._record.backward(self._saved, self._pad(cotangents), buffers)

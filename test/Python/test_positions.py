@@ -159,3 +159,37 @@ def test_pytorch_takes_a_cache_through_vjp_but_not_through_autograd(module):
 def test_misuse_in_the_source_is_explained(body, message):
     with pytest.raises(nf.Error, match=message):
         nf.parse(f"def f(x: Tensor[D], c: Cache[L, D], pos: Index): {body}").f(w, x.copy(), 1)
+
+
+@pytest.mark.parametrize(
+    ("write", "is_refused"),
+    [
+        (lambda module, rows: module.squares(x[:1, :4], w[:4], rows[2:].reshape(-1, 4), 3), True),
+        (lambda module, rows: module.squares(x[:1], w, rows, 3), True),
+        (lambda module, rows: module.squares(x[:1], w, rows[::-1], 6), True),
+        (lambda module, rows: module.squares(x[:1], w, rows, 4), False),
+        (lambda module, rows: module.squares(x[:1], w, rows[4:], 0), False),
+    ],
+    ids=["reshaped", "from around", "reversed", "later rows from around", "a later part"],
+)
+def test_a_view_with_other_row_numbers_is_translated(module, write, is_refused):
+    rows, into = np.zeros((9, 8), np.float32), {"seen": np.zeros((7, 8), np.float32)}
+    _, pullback = nf.vjp(module.squares, x[:2], w, rows[2:], 0)
+    write(module, rows)
+    if is_refused:
+        with pytest.raises(nf.Error, match="a later call has overwritten"):
+            pullback(w, into=into)
+    else:
+        assert_allclose(pullback(w, into=into)["x"], 2 * x[:2] * w**3, rtol=1e-5)
+
+
+def test_a_write_by_pytorch_is_told_from_an_append(module):
+    torch = pytest.importorskip("torch")
+    rows, scale, (seen, neighbour) = torch.tensor(x), torch.tensor(w), torch.zeros(2, 9, 8)
+    _, pullback = nf.vjp(module.squares, rows[:2], scale, seen, 0)
+    module.squares(rows[:1], scale, seen, 2)
+    module.squares(rows[:1], scale, neighbour, 0)
+    assert_allclose(pullback(scale, into={"seen": 0 * seen})["x"], 2 * x[:2] * w**3, rtol=1e-5)
+    seen.zero_()
+    with pytest.raises(nf.Error, match="a Cache of squares was changed"):
+        pullback(scale, into={"seen": 0 * seen})

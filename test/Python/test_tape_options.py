@@ -156,7 +156,8 @@ def test_a_pinned_value_has_the_shape_that_the_source_gives_it(layer):
     arguments = small_layer()
     _, pullback = nf.vjp(layer.with_tape(pin=["k", "q"]), *arguments)
     want = (arguments[0] @ arguments[2][1]).reshape(2, 12, 2, 8).transpose(0, 2, 1, 3)
-    np.testing.assert_allclose(pullback.pinned("k"), want, atol=1e-5)
+    for label in ("k", "k, pinned"):
+        np.testing.assert_allclose(pullback.pinned(label), want, atol=1e-5)
     with pytest.raises(nf.Error, match="no pinned value 'q'; it has 'k', 'q for attended', 'q for"):
         pullback.pinned("q")
 

@@ -77,6 +77,7 @@ public:
   struct Append {
     size_t parameter;
     int64_t begin, end;
+    int64_t axis = 0;
   };
   const std::vector<Append> &appends() const { return appends_; }
   const std::vector<IndexRange> &indexRanges() const { return indexRanges_; }

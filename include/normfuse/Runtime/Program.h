@@ -44,7 +44,7 @@ struct Operand {
   std::string probabilityAt;
   /// Of an integer: whether it is an `Index`, and so the value of the symbol `name`.
   bool isPosition = false;
-  /// Of a `Cache`: where the rows that the forward call appends begin and end. Otherwise empty.
+  /// Of a `Cache`: the axis, begin and end of the rows that the forward call appends. Else empty.
   std::vector<Size> appended;
 };
 

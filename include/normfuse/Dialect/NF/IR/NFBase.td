@@ -30,7 +30,7 @@ def NF_Dialect : Dialect {
     | `nf.probability` | on a run-time `float`, the place in the source that needs it in `[0, 1]` |
     | `nf.state` | marks a `State` parameter, which has no gradient and may have changed by the backward pass |
     | `nf.position` | marks an `Index` parameter, whose value is the size that has its name |
-    | `nf.appended` | on a `Cache` parameter, where the rows that this call appends begin and end |
+    | `nf.appended` | on a `Cache` parameter, the axis of the rows that this call appends, and where they begin and end |
     | `nf.timing` | on a result with `nf.into`: `"first"` if every read of that argument sees it, or `"last"` if none does |
     | `nf.bits` | marks a mask on the tape that takes one bit an element; its strides count bits |
     | `nf.into` | on a gradient or an update, the argument whose memory it overwrites |
