@@ -44,9 +44,13 @@ int64_t slotsFor(const Nest &nest, int phase, ArrayRef<Operation *> reductions) 
 /// Wider packs give the processor independent work to overlap, but take longer to compile.
 int64_t registersPerPack(const SweepWork &work) {
   constexpr int64_t kDear = 128, kDearest = 512;
+  constexpr size_t kMostWritesOfWidePack = 5;
   int64_t registers = work.cost <= kCheapSweep || work.cost > kDearest ? 1
                       : work.cost <= kDear                             ? 4
                                                                        : 2;
+  // So many results are independent work already, and several registers of each would spill.
+  if (work.writes.size() > kMostWritesOfWidePack)
+    registers = 1;
   // Two registers of f32 round to one of halves, and four to one of bytes.
   for (Operation *write : work.writes)
     registers = std::max(registers, 4 / bytesOf(write->getOperand(0).getType()));
