@@ -2,6 +2,7 @@
 #include "Autograd.h"
 #include "ConstantTensor.h"
 #include "Faults.h"
+#include "Stream.h"
 
 #include "normfuse/Runtime/Scratch.h"
 #include "normfuse/normfuse.h"
@@ -227,6 +228,7 @@ NB_MODULE(_core, core) {
   defineAutograd(core);
   defineExplanation(core);
   defineFaults(core);
+  defineStream(core);
   core.attr("VERSION") = NORMFUSE_VERSION;
   core.attr("MAX_THREADS") = kMaxThreads;
   core.def("require_device_name", [](const std::string &name) { unwrap(Device::parse(name)); });

@@ -1,6 +1,7 @@
 #include "normfuse/Layers/Optimizer.h"
 
-#include "OptimizersText.h"
+#include "KernelTexts.h"
+#include "Rules.h"
 
 #include "normfuse/Compiler/Module.h"
 
@@ -19,16 +20,17 @@ Result<Kernel> kernelFor(std::string_view name, const Device &device) {
   return *module ? (*module)->kernel(name, device) : module->status();
 }
 
-Status checkRange(const std::string &name, double value, double limit = kInfinity) {
+Status checkRange(const char *name, double value, double limit = kInfinity) {
   if (value >= 0 && value < limit)
     return {};
-  return invalidArgument(name + " must be at least 0 and " +
+  return invalidArgument(std::string(name) + " must be at least 0 and " +
                          (limit == kInfinity ? "finite" : "below 1") + ", not " +
                          std::to_string(value));
 }
 
 template <typename Rule>
 Status checkRule(const Rule &rule) {
+  NF_TRY(checkRange("lr", rule.lr));
   NF_TRY(checkRange("weightDecay", rule.weightDecay));
   if constexpr (std::is_same_v<Rule, SGD>) {
     return checkRange("momentum", rule.momentum);
@@ -39,7 +41,16 @@ Status checkRule(const Rule &rule) {
   }
 }
 
-std::vector<std::string> momentNames(const Optimizer::Rule &rule) {
+} // namespace
+
+Status layers::checkOptions(const Optimizer::Rule &rule, const Clamps &clamps) {
+  NF_TRY(std::visit([](const auto &options) { return checkRule(options); }, rule));
+  if (!(clamps.maxStep >= 0 && clamps.maxWeight >= 0))
+    return invalidArgument("maxStep and maxWeight must be at least 0");
+  return {};
+}
+
+std::vector<std::string> layers::momentNames(const Optimizer::Rule &rule) {
   const auto *sgd = std::get_if<SGD>(&rule);
   if (!sgd)
     return {"adam.first.", "adam.second."};
@@ -47,13 +58,9 @@ std::vector<std::string> momentNames(const Optimizer::Rule &rule) {
                             : std::vector<std::string>();
 }
 
-} // namespace
-
 Result<Optimizer> Optimizer::create(const Rule &rule, std::vector<Weight> weights,
                                     const Device &device, const Clamps &clamps) {
-  NF_TRY(std::visit([](const auto &options) { return checkRule(options); }, rule));
-  if (!(clamps.maxStep >= 0 && clamps.maxWeight >= 0))
-    return invalidArgument("maxStep and maxWeight must be at least 0");
+  NF_TRY(layers::checkOptions(rule, clamps));
   Optimizer optimizer(rule, device, clamps);
   NF_TRY(optimizer.setLearningRate(std::visit([](const auto &given) { return given.lr; }, rule)));
   NF_TRY(optimizer.allocate(std::move(weights)));
@@ -78,7 +85,7 @@ Status Optimizer::allocate(std::vector<Weight> weights) {
     TensorView like = denseLike(weight.tensor);
     like.dtype = like.dtype == DType::F64 ? DType::F64 : DType::F32;
     Slot &slot = slots_.emplace_back(Slot{std::move(weight)});
-    for (const std::string &prefix : momentNames(rule_)) {
+    for (const std::string &prefix : layers::momentNames(rule_)) {
       NF_ASSIGN(moment, Tensor::allocate(device_, like));
       state_.push_back({prefix + slot.weight.name, slot.moments.emplace_back(moment)});
     }

@@ -1,5 +1,6 @@
 #include "normfuse/Runtime/Files.h"
 
+#include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -35,11 +36,22 @@ int writeTo(FILE *file, const Producer &produce) {
   return error == 0 && std::fflush(file) != 0 ? errno : error;
 }
 
+/// A new name survives a power cut only once its folder is on the disk.
+int syncFolder(const std::string &folder) {
+  const int handle =
+      open(folder.empty() ? "." : folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  const int error = handle < 0 || fsync(handle) != 0 ? errno : 0;
+  if (handle >= 0)
+    close(handle);
+  // Nothing more can be done for a folder that may not be read, or that its system cannot sync.
+  return error == EACCES || error == EINVAL ? 0 : error;
+}
+
 /// Writes a file beside `path`, then renames it.
 int replace(const std::string &path, std::optional<mode_t> permissions, const Producer &produce) {
+  const std::string folder = path.substr(0, path.rfind('/') + 1);
   // Not mkstemp, which ignores the umask.
-  const std::string stem =
-      path.substr(0, path.rfind('/') + 1) + ".normfuse-" + std::to_string(getpid());
+  const std::string stem = folder + ".normfuse-" + std::to_string(getpid());
   std::string temporary;
   File file;
   for (unsigned attempt = 0; !file; ++attempt) {
@@ -54,8 +66,9 @@ int replace(const std::string &path, std::optional<mode_t> permissions, const Pr
   if (error == 0 &&
       (fsync(fileno(file.get())) != 0 || std::rename(temporary.c_str(), path.c_str()) != 0))
     error = errno;
-  if (error != 0)
-    std::remove(temporary.c_str());
+  if (error == 0)
+    return syncFolder(folder);
+  std::remove(temporary.c_str());
   return error;
 }
 

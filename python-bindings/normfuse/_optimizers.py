@@ -11,7 +11,7 @@ from numbers import Real
 from pathlib import Path
 from typing import Any, ClassVar
 
-from ._core import Error
+from ._core import Error, Rule
 from ._module import Module, parse
 
 
@@ -91,6 +91,10 @@ class Optimizer(ABC):
     @abstractmethod
     def _launch(self, tensors: tuple[Any, ...], moments: Moments, numbers: Any) -> None: ...
 
+    @abstractmethod
+    def _rule(self) -> Rule:
+        """The checked options, for a layer that takes its steps in C++."""
+
     def _common(self, scale: float, decay: bool) -> tuple[float, ...]:
         return (
             _checked("lr", self.lr),
@@ -119,13 +123,15 @@ class Optimizer(ABC):
         gradients: Any = None,
         *,
         scale: float = 1.0,
-        no_decay: Collection[str | int] = (),
+        no_decay: Collection[str | int] | str | int = (),
     ) -> None:
         """Updates a tensor, or a list or dict of them. One whose gradient is None is skipped.
 
         Left out, the gradients are the tensors' `.grad`. `no_decay` has names or positions.
         """
         named = _by_name("weights", weights)
+        if not named:
+            raise Error("there are no weights; a generator, as of `parameters()`, lasts one step")
         if gradients is None and not all(hasattr(weight, "grad") for weight in named.values()):
             raise Error("gradients must be given for tensors that have no .grad")
         found = (
@@ -133,7 +139,7 @@ class Optimizer(ABC):
             if gradients is None
             else _by_name("gradients", gradients)
         )
-        exempt = {no_decay} if isinstance(no_decay, str) else set(map(str, no_decay))
+        exempt = set(map(str, [no_decay] if isinstance(no_decay, str | int) else no_decay))
         if missing := [name for name in named if name not in found]:
             raise Error(f"weight {missing[0]} has no gradient; give None to skip it")
         if unknown := sorted(exempt - set(named)):
@@ -143,7 +149,7 @@ class Optimizer(ABC):
 
         stepped = {name: weight for name, weight in named.items() if found[name] is not None}
         for name, weight in stepped.items():
-            self._check_shapes(name, weight, found[name])
+            self._check_tensors(name, weight, found[name])
         for name, weight in stepped.items():
             try:
                 if name not in self._moments:
@@ -152,11 +158,13 @@ class Optimizer(ABC):
             except Error as error:
                 raise Error(f"weight {name}: {error}") from None
 
-    def _check_shapes(self, name: str, weight: Any, gradient: Any) -> None:
+    def _check_tensors(self, name: str, weight: Any, gradient: Any) -> None:
         """Before any tensor moves, so that the usual mistake leaves no step half done."""
         moments = self._moments[name].tensors if name in self._moments else {}
         shape = tuple(getattr(weight, "shape", ()))
-        for what, tensor in {"gradient": gradient, **moments}.items():
+        for what, tensor in {"value": weight, "gradient": gradient, **moments}.items():
+            if "float" not in str(kind := getattr(tensor, "dtype", type(tensor).__name__)):
+                raise Error(f"weight {name}: its {what} must be a tensor of floats, not {kind}")
             if (other := tuple(getattr(tensor, "shape", shape))) != shape:
                 raise Error(f"weight {name} has the shape {shape}, but its {what} has {other}")
 
@@ -167,7 +175,7 @@ class Optimizer(ABC):
     def state_dict(self) -> dict[str, Any]:
         """Copies of the moments and step counts, all tensors, named as `adam.first.NAME`."""
         state = {}
-        for name, moments in self._moments.items():
+        for name, moments in self._moments.items() if self._moment_names() else ():
             for part, tensor in moments.tensors.items():
                 state[f"{self.kind}.{part}.{name}"] = _kernels(self.device).copy_moment(tensor)
             if moments.tensors:
@@ -178,6 +186,8 @@ class Optimizer(ABC):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Replaces the whole state with copies of `state`'s, or raises and changes nothing."""
+        if not isinstance(state, Mapping):
+            raise Error(f"a state must be a dict, not {type(state).__name__}")
         parts: dict[str, dict[str, Any]] = {}
         for key, tensor in state.items():
             kind, part, name = (*str(key).split(".", 2), "", "")[:3]
@@ -189,7 +199,7 @@ class Optimizer(ABC):
             if missing := {*self._moment_names(), "steps"} - set(tensors):
                 raise Error(f"the state lacks {self.kind}.{min(missing)}.{name}")
             count = tensors.pop("steps")
-            if getattr(count, "ndim", 0) != 0:
+            if getattr(count, "ndim", 0) != 0 or not hasattr(count, "__float__"):
                 raise Error(f"{self.kind}.steps.{name} must be one number")
             steps = int(_checked(f"{self.kind}.steps.{name}", float(count)))
             copy = _kernels(self.device).copy_moment
@@ -221,6 +231,11 @@ class SGD(Optimizer):
 
     def _own(self) -> tuple[Any, ...]:
         return _checked("momentum", self.momentum), bool(self.nesterov)
+
+    def _rule(self) -> Rule:
+        lr, _, _, max_step, max_weight = self._common(1.0, False)
+        momentum, nesterov = self._own()
+        return Rule.sgd(lr, momentum, nesterov, max_step, max_weight)
 
     def _launch(self, tensors: tuple[Any, ...], moments: Moments, numbers: Any) -> None:
         if self.momentum and not moments.tensors:  # The momentum was 0 until now.
@@ -254,10 +269,18 @@ class Adam(Optimizer):
     def _moment_names(self) -> tuple[str, ...]:
         return "first", "second"
 
-    def _own(self) -> tuple[Any, ...]:
+    def _betas(self) -> list[float]:
         if not isinstance(self.betas, Collection) or len(self.betas) != 2:
             raise Error(f"betas must be two numbers, not {self.betas!r}")
-        betas = [_checked("each of betas", beta, 1) for beta in self.betas]
+        return [_checked("each of betas", beta, 1) for beta in self.betas]
+
+    def _rule(self) -> Rule:
+        lr, _, _, max_step, max_weight = self._common(1.0, False)
+        beta1, beta2 = self._betas()
+        return Rule.adam(lr, beta1, beta2, _checked("eps", self.eps), max_step, max_weight)
+
+    def _own(self) -> tuple[Any, ...]:
+        betas = self._betas()
         speeds = (-math.log(beta) if beta else math.inf for beta in betas)
         return *(1 - beta for beta in betas), *speeds, _checked("eps", self.eps), self._is_decoupled
 

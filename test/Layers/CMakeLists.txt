@@ -1,1 +1,1 @@
-nf_add_unittest(LayersTests SOURCES OptimizerTest.cpp DEPS NFEvaluate NFLayers)
+nf_add_unittest(LayersTests SOURCES OptimizerTest.cpp StreamNormTest.cpp DEPS NFEvaluate NFLayers)

@@ -87,3 +87,17 @@ def test_cupy_arrays(norms):
     found = [y, *pullback(dy).values()]
     assert all(isinstance(array, cupy.ndarray) for array in found)
     assert_right(tuple(map(torch.from_dlpack, found)), *given)
+
+
+@pytest.mark.parametrize("block", [(), (9,)])
+def test_a_streaming_norm_passes_its_own_check_and_follows_the_host(block):
+    card, host = (nf.StreamNorm(1000, 16, device=device) for device in ("cuda", "cpu"))
+    torch.manual_seed(0)
+    for x, dy in torch.rand(8, 2, *block, 1000):
+        found = card(x.cuda()).cpu(), card.backward(dy.cuda(), "tanh").cpu()
+        torch.testing.assert_close(
+            found, (host(x), host.backward(dy, "tanh")), rtol=1e-3, atol=1e-2
+        )
+        card.step()
+        host.step()
+    assert card.device == "cuda:0"

@@ -141,3 +141,36 @@ def test_a_mistake_moves_nothing(mistake, words):
     with pytest.raises(nf.Error, match=words):
         mistake(weight)
     assert_array_equal(weight, noise(4))
+
+
+@DEVICES
+def test_adam_with_no_memory_takes_steps_of_the_learning_rate(device):
+    w, optimizer = np.zeros(1, np.float32), nf.Adam(0.1, (0, 0), device=device)
+    for gradient in (10, 1e-3):
+        optimizer.step(w, np.full(1, gradient, np.float32))
+    assert_allclose(w, -0.2, rtol=1e-4)
+
+
+def test_a_step_never_makes_a_weight_nan():
+    w, optimizer = np.array([np.inf, 1], np.float32), nf.AdamW(0.1, weight_decay=0, max_weight=None)
+    moments = {"adam.first.0": np.zeros_like(w), "adam.second.0": np.array([0, -1], np.float32)}
+    optimizer.load_state_dict({**moments, "adam.steps.0": 1})
+    optimizer.step(w, np.zeros_like(w), no_decay=0)
+    assert_array_equal(w, [np.inf, 1])
+
+
+def test_a_mistaken_step_moves_no_weight():
+    weights, optimizer = list(np.ones((2, 3))), nf.SGD(0.1)
+    with pytest.raises(nf.Error, match="weight 1: its gradient must be a tensor of floats"):
+        optimizer.step(weights, [np.ones(3), np.ones(3, np.int32)])
+    with pytest.raises(nf.Error, match="no weights"):
+        optimizer.step(iter([]), [])
+    assert_array_equal(weights, 1)
+
+
+def test_sgd_loads_its_own_state_after_its_momentum_is_dropped():
+    optimizer = nf.SGD(0.1, 0.9)
+    optimizer.step(np.ones(3), np.ones(3))
+    optimizer.momentum = 0
+    optimizer.load_state_dict(optimizer.state_dict())
+    assert not optimizer.state_dict()

@@ -1,20 +1,7 @@
+#include "Allocations.h"
 #include "Fixture.h"
 
 #include "normfuse/Runtime/CAPI.h"
-
-#include <atomic>
-
-static std::atomic<size_t> allocations;
-
-// Replaces the allocator of the whole program, the runtime's library included.
-void *operator new(size_t bytes) {
-  ++allocations;
-  if (void *memory = std::malloc(bytes))
-    return memory;
-  throw std::bad_alloc();
-}
-void operator delete(void *memory) noexcept { std::free(memory); }
-void operator delete(void *memory, size_t) noexcept { std::free(memory); }
 
 namespace nf::test {
 namespace {

@@ -1,20 +1,8 @@
 // A tape that is recorded once and submitted many times.
+#include "../Runtime/Allocations.h"
 #include "../Runtime/RowAdder.h"
 #include "../Runtime/Streams.h"
 #include "Bench.h"
-
-#include <atomic>
-
-static std::atomic<size_t> allocations;
-
-void *operator new(size_t bytes) {
-  ++allocations;
-  if (void *memory = std::malloc(bytes))
-    return memory;
-  throw std::bad_alloc();
-}
-void operator delete(void *memory) noexcept { std::free(memory); }
-void operator delete(void *memory, size_t) noexcept { std::free(memory); }
 
 namespace nf::test {
 namespace {

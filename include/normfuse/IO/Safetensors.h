@@ -15,6 +15,7 @@ public:
   /// Checks the whole header and reads no element. Tensors of unsupported types may be present.
   static Result<Safetensors> open(const std::string &path);
 
+  const std::string &path() const { return path_; }
   /// In alphabetical order.
   std::vector<std::string> names() const;
   /// An unknown name is an error that suggests the nearest one.
