@@ -3,6 +3,8 @@
 #include "normfuse/Runtime/Binding.h"
 #include "normfuse/Runtime/Files.h"
 
+#include <algorithm>
+
 namespace nf {
 namespace {
 
@@ -86,6 +88,15 @@ private:
                   describeTypes(*variant, parameters_));
     for (const std::string &line : held)
       message += "\n  it has " + line;
+    for (size_t i = 0; i < parameters_.size(); ++i) {
+      const ParameterSet gradient = ParameterSet{1} << i;
+      auto allowsGradient = [&](const auto &variant) {
+        return (variant->differentiable & gradient) != 0;
+      };
+      if ((call.gradients & gradient) != 0 && std::ranges::none_of(variants_, allowsGradient))
+        message += "\nit was compiled without the gradient of '" + parameters_[i].name +
+                   "'; see --backward";
+    }
     if (call.accumulated != 0)
       message += "\nto add to gradients, compile it with --accumulate, and give buffers of their "
                  "parameters' types";

@@ -170,6 +170,64 @@ TEST(Module, ABundleServesTensorsAtOddAddresses) {
   }
 }
 
+TEST(Module, ABundleNamesTheGradientsThatItLacks) {
+  Rms data(3);
+  Floats y(data.x.size());
+  auto record = [&](const BuildOptions &options) {
+    Bundle bundle;
+    EXPECT_THAT(norms().addToBundle(bundle, "rms", {"?x64xf32", "64xf32"}, options), IsOk());
+    return must(bundle.kernel("rms", Device::cpu()))
+        .forward({data.matrix(data.x), data.vector(data.w)}, {data.matrix(y)})
+        .status();
+  };
+  EXPECT_THAT(record({}), isRefused("without the gradient of 'x'; see --backward"));
+  Status partial = record({.backward = true, .gradients = {"x"}});
+  EXPECT_THAT(partial, isRefused("without the gradient of 'w'"));
+  EXPECT_THAT(partial, testing::Not(isRefused("without the gradient of 'x'")));
+}
+
+TEST(Module, ABundleRunsALoopOfAnyLengthInBothDirections) {
+  const Module module = must(Module::parse(R"(
+def detrend(x: Tensor[T, D], w: Tensor[D], level: State[D]):
+    ys = []
+    for sample in x:
+        level += (sample - level) / 4
+        ys += [(sample - level) * w]
+    return stack(ys)
+)"));
+  for (Target target : {Target::CPU, Target::SM90A}) {
+    Bundle written;
+    ASSERT_THAT(module.addToBundle(written, "detrend", {"?x64xf32", "64xf32", "64xf32"},
+                                   {.target = {target}, .backward = true}),
+                IsOk());
+    Kernel kernel =
+        must(must(Bundle::deserialize(written.serialize()))
+                 .kernel("detrend", target == Target::CPU ? Device::cpu() : Device::sim()));
+    for (int64_t steps : {1, 37}) {
+      Rms data(steps);
+      const size_t width = data.w.size();
+      Floats y(data.x.size()), dx = y, exactY = y, exactDx = y;
+      Floats level(width), dw(width), exactLevel(width), exactDw(width);
+      for (size_t i = 0; i < y.size(); ++i) {
+        const size_t unit = i % width;
+        exactLevel[unit] += (data.x[i] - exactLevel[unit]) / 4;
+        exactY[i] = (data.x[i] - exactLevel[unit]) * data.w[unit];
+        exactDx[i] = data.dy[i] * data.w[unit];
+        exactDw[unit] += data.dy[i] * (data.x[i] - exactLevel[unit]);
+      }
+      Pullback pullback = must(kernel.forward(
+          {data.matrix(data.x), data.vector(data.w), data.vector(level)}, {data.matrix(y)}));
+      ASSERT_THAT(pullback.backward({data.matrix(data.dy)},
+                                    {{"x", data.matrix(dx)}, {"w", data.vector(dw)}}),
+                  IsOk());
+      EXPECT_THAT(y, isNear(exactY));
+      EXPECT_THAT(level, isNear(exactLevel));
+      EXPECT_THAT(dx, isNear(exactDx));
+      EXPECT_THAT(dw, isNear(exactDw));
+    }
+  }
+}
+
 TEST(Module, ExplainNeedsNoDriverAndLeavesOpenSizesSymbolic) {
   Explanation open = must(norms().explain("rms", {"?x64xf32", "64xf32"}, {{Target::SM90A}}));
   EXPECT_EQ(open.tapeBytes, Size::symbol("N") * 4);
