@@ -3,8 +3,6 @@
 #include "normfuse/Runtime/Binding.h"
 #include "normfuse/Runtime/Files.h"
 
-#include <algorithm>
-
 namespace nf {
 namespace {
 
@@ -88,15 +86,13 @@ private:
                   describeTypes(*variant, parameters_));
     for (const std::string &line : held)
       message += "\n  it has " + line;
-    for (size_t i = 0; i < parameters_.size(); ++i) {
-      const ParameterSet gradient = ParameterSet{1} << i;
-      auto allowsGradient = [&](const auto &variant) {
-        return (variant->differentiable & gradient) != 0;
-      };
-      if ((call.gradients & gradient) != 0 && std::ranges::none_of(variants_, allowsGradient))
+    ParameterSet missing = call.gradients;
+    for (const std::shared_ptr<const Variant> &variant : variants_)
+      missing &= ~variant->differentiable;
+    for (size_t i = 0; i < parameters_.size(); ++i)
+      if (contains(missing, i))
         message += "\nit was compiled without the gradient of '" + parameters_[i].name +
                    "'; see --backward";
-    }
     if (call.accumulated != 0)
       message += "\nto add to gradients, compile it with --accumulate, and give buffers of their "
                  "parameters' types";
