@@ -15,10 +15,14 @@ target_compile_definitions(NFPython PRIVATE NORMFUSE_VERSION="${PROJECT_VERSION}
 set_target_properties(NFPython PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package})
 target_link_options(NFPython PRIVATE LINKER:--exclude-libs,ALL)
 
-file(GLOB sources CONFIGURE_DEPENDS normfuse/*.py normfuse/*.pyi normfuse/py.typed
-  ${PROJECT_SOURCE_DIR}/lib/Frontend/library.fuse ${PROJECT_SOURCE_DIR}/lib/Layers/optimizers.fuse)
-file(MAKE_DIRECTORY ${package})
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/normfuse
+  normfuse/*.py normfuse/*.pyi normfuse/py.typed)
 foreach(source IN LISTS sources)
+  get_filename_component(directory ${package}/${source} DIRECTORY)
+  file(MAKE_DIRECTORY ${directory})
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/normfuse/${source} ${package}/${source} SYMBOLIC)
+endforeach()
+foreach(source lib/Frontend/library.fuse lib/Layers/optimizers.fuse)
   get_filename_component(name ${source} NAME)
-  file(CREATE_LINK ${source} ${package}/${name} SYMBOLIC)
+  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${source} ${package}/${name} SYMBOLIC)
 endforeach()

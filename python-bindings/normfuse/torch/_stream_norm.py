@@ -1,4 +1,4 @@
-"""Modules for PyTorch. Importing this imports PyTorch."""
+"""The streaming norm as a module."""
 
 from __future__ import annotations
 
@@ -6,12 +6,10 @@ from typing import Any
 
 import torch
 
-from . import _stream
-from ._core import Error
-from ._optimizers import Optimizer
-from ._torch import _refuse_transforms
-
-__all__ = ["StreamNorm"]
+from .. import _stream
+from .._core import Error
+from .._optimizers import Optimizer
+from .._torch import _refuse_transforms
 
 _DTYPES = {torch.float32: "f32", torch.float64: "f64"}
 _HALVES = (torch.float16, torch.bfloat16)
