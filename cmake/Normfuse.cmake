@@ -28,7 +28,7 @@ endfunction()
 # nf_add_unittest(NAME [MLIR] SOURCES ... [DEPS ...]) makes a GoogleTest program that CTest runs.
 function(nf_add_unittest name)
   cmake_parse_arguments(ARG "MLIR" "" "SOURCES;DEPS" ${ARGN})
-  add_executable(${name} EXCLUDE_FROM_ALL ${ARG_SOURCES})
+  add_executable(${name} EXCLUDE_FROM_ALL ${ARG_SOURCES} ${PROJECT_SOURCE_DIR}/test/NoCache.cpp)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test/bin)
   target_link_libraries(${name} PRIVATE NFOptions ${ARG_DEPS} GTest::gmock GTest::gtest_main)
   if(ARG_MLIR)

@@ -14,6 +14,7 @@ config.test_exec_root = os.path.join(config.build_dir, "test", "lit")
 config.environment["PATH"] = os.pathsep.join(
     [os.path.join(config.build_dir, "bin"), config.llvm_tools_dir, os.environ["PATH"]]
 )
+config.environment["NORMFUSE_CACHE_DIR"] = "off"
 config.substitutions.append(("%examples", os.path.join(config.source_dir, "examples")))
 config.substitutions.append(("%python", sys.executable))
 if shutil.which("ptxas"):

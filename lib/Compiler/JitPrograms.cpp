@@ -37,13 +37,13 @@ JitPrograms::Family JitPrograms::familyOf(const Request &request) {
 }
 
 Result<Specialization> JitPrograms::specialize(std::span<const ArgumentType> types) {
-  NF_ASSIGN(solved, Specialization::solve(source_, function_, types));
+  NF_ASSIGN(solved, Specialization::solve(*source_, function_, types));
   std::vector<Interface> &known = interfaces_[solved.signature];
   auto found = std::ranges::find_if(known, [&](const Interface &interface) {
     return std::ranges::includes(solved.sizes, interface.fixedSizes);
   });
   if (found == known.end()) {
-    NF_ASSIGN(interface, describe(source_, solved.signature, solved.sizes));
+    NF_ASSIGN(interface, source_.describe(solved.signature, solved.sizes));
     found = known.insert(found, std::move(interface));
   }
   NF_TRY(runChecks(found->checks, solved.sizes));

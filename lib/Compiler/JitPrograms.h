@@ -13,7 +13,7 @@ public:
   /// How many values of a size that shapes the schedule get code of their own.
   static constexpr size_t kValuesCompiledIn = 4;
 
-  JitPrograms(Source source, const FunctionDeclaration &function, TargetOptions options)
+  JitPrograms(CachedSource source, const FunctionDeclaration &function, TargetOptions options)
       : source_(std::move(source)), function_(function), options_(std::move(options)) {}
 
   Result<Selection> select(const Call &call, const DeviceInfo &device) override;
@@ -36,7 +36,7 @@ private:
   Result<std::shared_ptr<const Variant>> add(const Specialization &specialization,
                                              const Request &request);
 
-  const Source source_;
+  const CachedSource source_;
   const FunctionDeclaration &function_; // In `source_`.
   const TargetOptions options_;
 

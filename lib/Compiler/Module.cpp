@@ -23,9 +23,9 @@ struct Typed {
   const FunctionDeclaration *function;
   Specialization specialization;
 
-  static Result<Typed> create(const Source &source, std::string_view name,
+  static Result<Typed> create(const CachedSource &source, std::string_view name,
                               List<std::string> texts) {
-    NF_ASSIGN(function, source.function(name));
+    NF_ASSIGN(function, source->function(name));
     NF_ASSIGN(types, parseArgumentTypes(*function, texts));
     NF_ASSIGN(specialization, Specialization::create(source, *function, types));
     return Typed{function, std::move(specialization)};
@@ -48,7 +48,7 @@ struct Typed {
   }
 
   /// For each direction, the most special program first and the one for any call last.
-  Status addVariants(const Source &source, const BuildOptions &options,
+  Status addVariants(const CachedSource &source, const BuildOptions &options,
                      std::vector<Variant> &variants) const {
     NF_ASSIGN(aligned, requests(options));
     NF_ASSIGN(general, requests(options, /*isAligned=*/false));
@@ -80,13 +80,13 @@ bool haveSameParameters(const Bundle::Entry &entry, const FunctionDeclaration &f
       });
 }
 
-std::shared_ptr<const Standby> standbyFor(const Source &source, const FunctionDeclaration &function,
+std::shared_ptr<const Standby> standbyFor(const CachedSource &source, const FunctionDeclaration &function,
                                           TargetOptions options) {
   options.schedule.clear(); // Those overrides are the card's.
   auto reference = [source, name = function.name](std::span<const Argument> arguments,
                                                   std::span<const Argument> cotangents,
                                                   ParameterSet wanted) -> Result<Standby::Values> {
-    NF_ASSIGN(exact, evaluateReference(source, name, arguments, cotangents, wanted));
+    NF_ASSIGN(exact, evaluateReference(*source, name, arguments, cotangents, wanted));
     Standby::Values values;
     for (ReferenceTensor &tensor : wanted != 0 ? exact.gradients : exact.results)
       values.push_back(std::move(tensor.values));
@@ -106,9 +106,9 @@ struct Module::State {
     JitPrograms *programs; ///< Owned by `function`.
   };
 
-  State(Source parsed, const TargetOptions &options, bool isGuarded)
+  State(CachedSource parsed, const TargetOptions &options, bool isGuarded)
       : source(std::move(parsed)), options(options), isGuarded(isGuarded) {
-    for (const FunctionDeclaration &declared : source.functions()) {
+    for (const FunctionDeclaration &declared : source->functions()) {
       auto programs = std::make_unique<JitPrograms>(source, declared, options);
       Entry &entry = entries[declared.name];
       entry.programs = programs.get();
@@ -118,14 +118,14 @@ struct Module::State {
     }
   }
 
-  Source source;
+  CachedSource source;
   TargetOptions options;
   bool isGuarded;
   std::map<std::string, Entry> entries;
 };
 
 Result<Module> Module::parse(std::string text, std::string fileName, int firstLine) {
-  NF_ASSIGN(source, Source::parse(std::move(text), std::move(fileName), firstLine));
+  NF_ASSIGN(source, CachedSource::parse(std::move(text), std::move(fileName), firstLine));
   return Module(
       std::make_shared<const State>(std::move(source), TargetOptions(), /*isGuarded=*/false));
 }
@@ -139,26 +139,26 @@ Module Module::tuned(SymbolValues schedule, std::string cpu) const {
   TargetOptions options = state_->options;
   options.cpu = std::move(cpu);
   options.schedule = std::move(schedule);
-  return Module(std::make_shared<const State>(source(), options, state_->isGuarded));
+  return Module(std::make_shared<const State>(state_->source, options, state_->isGuarded));
 }
 
 Module Module::withPrecision(Precision precision) const {
   TargetOptions options = state_->options;
   options.precision = precision;
-  return Module(std::make_shared<const State>(source(), options, state_->isGuarded));
+  return Module(std::make_shared<const State>(state_->source, options, state_->isGuarded));
 }
 
 Module Module::withTape(TapeOptions tape) const {
   TargetOptions options = state_->options;
   options.tape = std::move(tape);
-  return Module(std::make_shared<const State>(source(), options, state_->isGuarded));
+  return Module(std::make_shared<const State>(state_->source, options, state_->isGuarded));
 }
 
 Module Module::guarded() const {
-  return Module(std::make_shared<const State>(source(), state_->options, /*isGuarded=*/true));
+  return Module(std::make_shared<const State>(state_->source, state_->options, /*isGuarded=*/true));
 }
 
-const Source &Module::source() const { return state_->source; }
+const Source &Module::source() const { return *state_->source; }
 
 Result<std::shared_ptr<Function>> Module::function(std::string_view name) const {
   NF_ASSIGN(declared, source().function(name));
@@ -182,23 +182,23 @@ Result<Kernel> Module::compile(std::string_view name, List<std::string> texts,
 
 Result<std::vector<Request>> Module::requests(std::string_view name, List<std::string> types,
                                               const BuildOptions &options) const {
-  NF_ASSIGN(typed, Typed::create(source(), name, types));
+  NF_ASSIGN(typed, Typed::create(state_->source, name, types));
   return typed.requests(options);
 }
 
 Status Module::addToBundle(Bundle &bundle, std::string_view name, List<std::string> types,
                            const BuildOptions &options) const {
-  NF_ASSIGN(typed, Typed::create(source(), name, types));
+  NF_ASSIGN(typed, Typed::create(state_->source, name, types));
   auto entry = std::ranges::find(bundle.entries, name, &Bundle::Entry::name);
   if (entry != bundle.entries.end() && !haveSameParameters(*entry, *typed.function))
     return invalidArgument("the bundle already has another function called " + entry->name);
 
   std::vector<Variant> variants;
   // A call with no gradients writes no tape.
-  NF_TRY(typed.addVariants(source(), {.target = options.target, .examples = options.examples},
+  NF_TRY(typed.addVariants(state_->source, {.target = options.target, .examples = options.examples},
                            variants));
   if (options.backward)
-    NF_TRY(typed.addVariants(source(), options, variants));
+    NF_TRY(typed.addVariants(state_->source, options, variants));
 
   if (entry == bundle.entries.end())
     entry = bundle.entries.insert(entry, {typed.function->name, typed.function->parameters});
@@ -208,12 +208,12 @@ Status Module::addToBundle(Bundle &bundle, std::string_view name, List<std::stri
 
 Result<Explanation> Module::explain(std::string_view name, List<std::string> types,
                                     const BuildOptions &options) const {
-  NF_ASSIGN(typed, Typed::create(source(), name, types));
+  NF_ASSIGN(typed, Typed::create(state_->source, name, types));
   NF_ASSIGN(requests, typed.requests({options.target, /*backward=*/true, options.gradients}));
   Explanation explanation;
   for (Request &request : requests) {
     request.example.merge(DeviceInfo::typical(options.target.target).symbols());
-    NF_ASSIGN(variant, typed.specialization.compile(source(), request));
+    NF_ASSIGN(variant, typed.specialization.compile(state_->source, request));
     explanation.add(variant.program, request.example, variant.isBackward);
   }
   return explanation;

@@ -65,7 +65,7 @@ Result<ReferenceValues> evaluateReference(const Source &source, std::string_view
     if (contains(wanted, index))
       parameters.push_back(static_cast<int>(index));
   }
-  NF_ASSIGN(call, Specialization::create(source, *declaration, types));
+  NF_ASSIGN(call, Specialization::create(CachedSource::withoutCache(source), *declaration, types));
   for (const Operand &operand : call.interface.operands)
     if (operand.isScalar)
       NF_TRY(checkScalar(operand, arguments[operand.index]));

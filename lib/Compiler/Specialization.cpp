@@ -3,14 +3,9 @@
 #include "normfuse/Runtime/Binding.h"
 
 #include <algorithm>
-#include <atomic>
-#include <chrono>
 
 namespace nf {
 namespace {
-
-std::atomic<uint64_t> compilations;
-std::atomic<double> compileSeconds;
 
 /// The order in memory of a dense result's axes, which its cotangent is taken to share.
 Layout layoutOf(const Operand &result) {
@@ -49,8 +44,6 @@ Result<ParameterSet> gradientsOf(const FunctionDeclaration &function, const Sign
 
 } // namespace
 
-Stats stats() { return {compilations, compileSeconds}; }
-
 std::vector<bool> flagsOf(ParameterSet set, size_t count) {
   std::vector<bool> flags(count);
   for (size_t i = 0; i < count; ++i)
@@ -86,11 +79,11 @@ Result<Specialization> Specialization::solve(const Source &source,
   return Specialization{std::move(signature), std::move(sizes)};
 }
 
-Result<Specialization> Specialization::create(const Source &source,
+Result<Specialization> Specialization::create(const CachedSource &source,
                                               const FunctionDeclaration &function,
                                               std::span<const ArgumentType> types) {
-  NF_ASSIGN(solved, solve(source, function, types));
-  NF_ASSIGN(interface, describe(source, solved.signature, solved.sizes));
+  NF_ASSIGN(solved, solve(*source, function, types));
+  NF_ASSIGN(interface, source.describe(solved.signature, solved.sizes));
   NF_TRY(runChecks(interface.checks, solved.sizes));
   solved.interface = std::move(interface);
   return std::move(solved);
@@ -155,11 +148,8 @@ Result<std::vector<Request>> Specialization::aheadOfTime(const FunctionDeclarati
   return requests;
 }
 
-Result<Variant> Specialization::compile(const Source &source, const Request &request) const {
-  auto start = std::chrono::steady_clock::now();
-  NF_ASSIGN(program, nf::compile(source, request));
-  compileSeconds += std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-  ++compilations;
+Result<Variant> Specialization::compile(const CachedSource &source, const Request &request) const {
+  NF_ASSIGN(program, source.compile(request));
   ParameterSet differentiable = 0;
   for (size_t i = 0; i < request.differentiable.size(); ++i)
     differentiable |= request.differentiable[i] ? only(i) : 0;

@@ -1,6 +1,8 @@
 // A function with its arguments' types and sizes: what the JIT and bundles both start from.
 #pragma once
 
+#include "Cache/CachedSource.h"
+
 #include "normfuse/Compiler/Module.h"
 
 namespace nf {
@@ -15,7 +17,8 @@ struct Specialization {
   static Result<Specialization> solve(const Source &source, const FunctionDeclaration &function,
                                       std::span<const ArgumentType> types);
   /// Also describes the function, and runs the checks that the known sizes decide.
-  static Result<Specialization> create(const Source &source, const FunctionDeclaration &function,
+  static Result<Specialization> create(const CachedSource &source,
+                                       const FunctionDeclaration &function,
                                        std::span<const ArgumentType> types);
 
   /// A forward request with nothing but the source's own needs compiled in.
@@ -24,8 +27,7 @@ struct Specialization {
   /// is anything to differentiate, the backward one.
   Result<std::vector<Request>> aheadOfTime(const FunctionDeclaration &function,
                                            const BuildOptions &options, bool isAligned) const;
-  /// Counts in stats().
-  Result<Variant> compile(const Source &source, const Request &request) const;
+  Result<Variant> compile(const CachedSource &source, const Request &request) const;
 };
 
 /// A set of parameters as a Request has it.

@@ -1,4 +1,5 @@
 // A step of the build: compiles the operators for one target into a bundle.
+#include "normfuse/Compiler/Cache.h"
 #include "normfuse/normfuse.h"
 
 #include <cstdio>
@@ -94,6 +95,7 @@ Status generate(const std::string &source, const std::string &name, const std::s
 } // namespace
 
 int main(int count, char **words) {
+  setCacheOptions(CacheOptions()); // A build leaves the user's cache alone.
   Status status = count == 4 ? generate(words[1], words[2], words[3])
                              : invalidArgument("expected SOURCE TARGET OUTPUT");
   if (!status)
