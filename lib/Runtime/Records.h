@@ -3,6 +3,7 @@
 #pragma once
 
 #include "normfuse/Runtime/Bundle.h"
+#include "normfuse/Support/SizeReader.h"
 
 #include <bit>
 
@@ -150,7 +151,7 @@ private:
   void read(bool &value) { value = nextUpTo(1) != 0; }
   void read(std::string &text) { text = take(next<uint64_t>()); }
   void read(Size &size) {
-    std::optional<Size> parsed = Size::parse(next<std::string>());
+    std::optional<Size> parsed = sizes_.parse(take(next<uint64_t>()));
     size = require(parsed.has_value()) ? *parsed : Size();
   }
   template <typename T>
@@ -179,6 +180,7 @@ private:
   static constexpr int kMaxDepth = 16;
 
   std::string_view rest_;
+  SizeReader sizes_;
   int depth_ = 0;
   bool isGood_ = true;
 };

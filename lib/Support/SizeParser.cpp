@@ -1,5 +1,5 @@
 // Reads the text that Size::str writes.
-#include "normfuse/Support/Size.h"
+#include "normfuse/Support/SizeReader.h"
 
 #include <cctype>
 #include <charconv>
@@ -9,7 +9,8 @@ namespace {
 
 class SizeParser {
 public:
-  explicit SizeParser(std::string_view text) : rest_(text) {}
+  using Known = std::unordered_map<std::string_view, Size>;
+  SizeParser(std::string_view text, Known &known) : rest_(text), known_(known) {}
 
   std::optional<Size> parseAll() {
     Size size = parseSum(0);
@@ -79,19 +80,46 @@ private:
     if (!consume('('))
       return Size::symbol(std::string(word));
 
+    const std::string_view call(word.data(), rest_.data() + lengthToClose());
+    if (auto found = known_.find(call); found != known_.end()) {
+      rest_.remove_prefix(call.data() + call.size() - rest_.data());
+      return found->second;
+    }
     Size a = parseSum(depth + 1);
     failed_ |= !consume(',');
     Size b = parseSum(depth + 1);
     failed_ |= !consume(')') || (word != "floordiv" && word != "min" && word != "max");
-    return word == "floordiv" ? floorDiv(a, b) : word == "min" ? min(a, b) : max(a, b);
+    if (failed_)
+      return 0;
+    return known_[call] = word == "floordiv" ? floorDiv(a, b)
+                          : word == "min"    ? min(a, b)
+                                             : max(a, b);
+  }
+
+  /// Up to and with the parenthesis that closes the one just read.
+  size_t lengthToClose() const {
+    size_t length = 0;
+    for (int open = 1; open > 0 && length < rest_.size(); ++length)
+      open += rest_[length] == '(' ? 1 : rest_[length] == ')' ? -1 : 0;
+    return length;
   }
 
   std::string_view rest_;
+  Known &known_;
   bool failed_ = false;
 };
 
 } // namespace
 
-std::optional<Size> Size::parse(std::string_view text) { return SizeParser(text).parseAll(); }
+std::optional<Size> SizeReader::parse(std::string_view text) {
+  if (auto found = known_.find(text); found != known_.end())
+    return found->second;
+  std::optional<Size> size = SizeParser(text, known_).parseAll();
+  if (size)
+    known_.emplace(text, *size);
+  return size;
+}
+
+std::optional<Size> Size::parse(std::string_view text) { return SizeReader().parse(text); }
 
 } // namespace nf

@@ -1,5 +1,6 @@
 #include "normfuse/Support/Layout.h"
 #include "normfuse/Support/SizeFacts.h"
+#include "normfuse/Support/SizeReader.h"
 
 #include <gtest/gtest.h>
 
@@ -39,6 +40,17 @@ TEST(Size, FailedArithmeticHasNoValue) {
 TEST(Size, RefusesMalformedText) {
   for (const char *text : {"", "N +", "min(N)", "f(1, 2)", "1x", "N D", "99999999999999999999"})
     EXPECT_EQ(Size::parse(text), std::nullopt) << text;
+}
+
+TEST(SizeReader, KnowsAPartAgainWhereverItStands) {
+  SizeReader reader;
+  const Size quarter = floorDiv(n, 4);
+  EXPECT_EQ(reader.parse("min(floordiv(N, 4), D) + 1"), min(quarter, d) + 1);
+  EXPECT_EQ(reader.parse("2 * floordiv(N, 4) - min(floordiv(N, 4), D)"),
+            2 * quarter - min(quarter, d));
+  EXPECT_EQ(reader.parse("max(floordiv(N, 4), D)"), max(quarter, d));
+  for (const char *text : {"floordiv(N, 4", "floordiv(N, 4))", "f(N, 4)", "f(N, 4)"})
+    EXPECT_EQ(reader.parse(text), std::nullopt) << text;
 }
 
 struct Sample {

@@ -63,6 +63,8 @@ private:
     return requireRunnable();
   }
 
+  bool timesTheCompiler() const override { return true; }
+
   Status run(const Module &module) override {
     BuildOptions options = buildOptions(targets().front(), /*backward=*/true);
     NF_ASSIGN(job, Job::create(module, calls().front(), device(), options, seed()));

@@ -1,10 +1,13 @@
 #include "Command.h"
 
+#include "normfuse/Compiler/Cache.h"
 #include "normfuse/Simulator/Simulator.h"
 
 #include "llvm/ADT/StringExtras.h"
 
 namespace nf::tool {
+
+static std::string processorOf(const std::string &name) { return name == "native" ? "" : name; }
 
 std::optional<Assignment> Assignment::parse(llvm::StringRef text) {
   auto [name, value] = text.split('=');
@@ -37,13 +40,15 @@ Misuse Command::validate() {
     return misuse;
   if (threads_ > kMaxThreads)
     return "--threads can be at most " + std::to_string(kMaxThreads);
-  if (!cpu_.empty() && !llvm::is_contained(targets(), Target::CPU))
+  if (!cpus_.empty() && !llvm::is_contained(targets(), Target::CPU))
     return "--cpu needs the target cpu";
   return validateOwn();
 }
 
 Status Command::execute() {
   setThreadCount(static_cast<int>(threads_));
+  if (timesTheCompiler())
+    setCacheOptions(CacheOptions());
   const std::string &file = operands_.front();
   NF_ASSIGN(module, file == kLibraryName ? Module::parse(std::string(libraryText()), file)
                                          : Module::load(file));
@@ -55,7 +60,10 @@ Misuse Command::parseOperands() {
     return "expected a .fuse file";
   for (const std::string &operand : llvm::drop_begin(operands_)) {
     if (!llvm::StringRef(operand).contains('=')) {
-      calls_.push_back({operand, {}});
+      auto [function, alias] = llvm::StringRef(operand).split(':');
+      if (alias.empty() && function != operand)
+        return "expected a name after '" + operand + "'";
+      calls_.push_back({function.str(), {}, alias.str()});
       continue;
     }
     if (calls_.empty())
@@ -115,13 +123,18 @@ Misuse Command::requireOneCall() const {
   if (calls_.empty())
     return "expected a function's name after the file";
   if (calls_.size() > 1)
-    return "expected NAME=VALUE, not '" + calls_[1].function + "'";
+    return "expected NAME=VALUE, not '" + calls_[1].function +
+           (calls_[1].alias.empty() ? "" : ":" + calls_[1].alias) + "'";
+  if (!calls_.front().alias.empty())
+    return "expected a function's name alone, with no ':" + calls_.front().alias + "'";
   return std::nullopt;
 }
 
 Misuse Command::requireOneTarget() const {
   if (targets_.size() > 1)
     return "only a bundle can hold several targets";
+  if (cpus_.size() > 1)
+    return "only a bundle can hold code for several processors";
   return std::nullopt;
 }
 
@@ -140,9 +153,29 @@ std::vector<Target> Command::targets() const {
 }
 
 BuildOptions Command::buildOptions(Target target, bool backward) const {
-  return {{target, target == Target::CPU ? cpu_.getValue() : "", schedule_, precision_, tape_},
+  const std::string cpu = target == Target::CPU && !cpus_.empty() ? processorOf(cpus_[0]) : "";
+  return {{target, cpu, schedule_, precision_, tape_},
           backward,
           {differentiable_.begin(), differentiable_.end()}};
+}
+
+std::vector<BuildOptions> Command::allBuildOptions(bool backward) const {
+  std::vector<BuildOptions> all;
+  auto add = [&](const BuildOptions &options) {
+    if (llvm::none_of(all, [&](const BuildOptions &made) { return made.target == options.target; }))
+      all.push_back(options);
+  };
+  for (Target target : targets()) {
+    BuildOptions options = buildOptions(target, backward);
+    add(options);
+    if (target != Target::CPU)
+      continue;
+    for (const std::string &cpu : cpus_) {
+      options.target.cpu = processorOf(cpu);
+      add(options);
+    }
+  }
+  return all;
 }
 
 } // namespace nf::tool

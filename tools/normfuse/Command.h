@@ -20,10 +20,11 @@ struct Assignment {
 /// `NAME=INTEGER,...`
 std::optional<SymbolValues> parseIntegers(llvm::StringRef text);
 
-/// `FUNCTION NAME=VALUE...`
+/// `FUNCTION[:ALIAS] NAME=VALUE...`
 struct CallText {
   std::string function;
   std::vector<Assignment> arguments;
+  std::string alias; ///< Its name in a bundle, if not the function's.
 };
 
 /// What is wrong with a command line, whatever the files hold.
@@ -42,6 +43,7 @@ public:
 
 protected:
   virtual Misuse validateOwn() const = 0;
+  virtual bool timesTheCompiler() const { return false; }
   virtual Status run(const Module &module) = 0;
 
   Misuse requireOneCall() const;
@@ -56,6 +58,8 @@ protected:
   /// Those of --target, or else the device's.
   std::vector<Target> targets() const;
   BuildOptions buildOptions(Target target, bool backward) const;
+  /// One for each target, and for the CPU one for each processor.
+  std::vector<BuildOptions> allBuildOptions(bool backward) const;
   uint64_t seed() const { return seed_; }
 
   cl::SubCommand subcommand_;
@@ -76,8 +80,9 @@ private:
                             cl::values(clEnumValN(Target::CPU, "cpu", "A CPU; see --cpu"),
                                        clEnumValN(Target::SM80, "sm_80", "Ampere and later"),
                                        clEnumValN(Target::SM90A, "sm_90a", "Hopper"))};
-  cl::opt<std::string> cpu_{"cpu", own_, cl::value_desc("name"),
-                            cl::desc("An LLVM processor such as x86-64-v3 (default: this one)")};
+  cl::list<std::string> cpus_{
+      "cpu", own_, cl::CommaSeparated, cl::value_desc("name"),
+      cl::desc("An LLVM processor such as x86-64-v3, or native (the default)")};
   cl::list<std::string> scheduleTexts_{"schedule", own_, cl::CommaSeparated,
                                        cl::value_desc("key=value"),
                                        cl::desc("Override a choice of the schedule")};

@@ -2,6 +2,8 @@
 
 #include "Digest.h"
 
+#include "normfuse/Support/Layout.h"
+
 #include "mlir/IR/MLIRContext.h"
 #include "llvm/TargetParser/Host.h"
 
@@ -96,8 +98,9 @@ void inThisBinary() {}
 // Neither string is destroyed, since a program may be compiled while the process exits.
 
 const std::string &compilerIdentity() {
+  // The arithmetic of sizes may be in the runtime's library.
   static const auto &identity = *new std::string(
-      identityOfBinaryWith(inThisBinary) +
+      identityOfBinaryWith(inThisBinary) + identityOfBinaryWith(addressSymbol) +
       identityOfBinaryWith(mlir::registerMLIRContextCLOptions) +
       identityOfBinaryWith(llvm::sys::getProcessTriple) + identityOfBinaryWith(::erff));
   return identity;

@@ -31,6 +31,8 @@ std::optional<uint64_t> parseBytes(llvm::StringRef text) {
   uint64_t count = 0;
   if (text.consumeInteger(10, count))
     return std::nullopt;
+  if (text.size() == 3)
+    text.consume_back("iB");
   for (uint64_t unit = 1; llvm::StringRef suffix : {"", "K", "M", "G", "T"}) {
     if (text.equals_insensitive(suffix))
       return llvm::SaturatingMultiply(count, unit);
