@@ -4,6 +4,7 @@ project(normfuse VERSION 0.1.0 LANGUAGES C CXX)
 option(NORMFUSE_RUNTIME_ONLY "Build only the libraries that need no LLVM" OFF)
 option(NORMFUSE_TESTS "Build the tests" ON)
 option(NORMFUSE_PYTHON "Build the Python package" ON)
+option(NORMFUSE_STATIC_LLVM "Put a hidden copy of LLVM and MLIR inside libnormfuse_jit" ON)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -22,16 +23,18 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 find_package(Threads REQUIRED)
 find_package(Python 3.10 COMPONENTS Interpreter OPTIONAL_COMPONENTS Development.Module)
 include(cmake/Normfuse.cmake)
+include(cmake/Shared.cmake)
+include(cmake/normfuse-bundle.cmake)
 if(NOT NORMFUSE_RUNTIME_ONLY)
   include(cmake/MLIR.cmake)
 endif()
 
-nf_add_subdirectories(lib/Support lib/Runtime lib/Simulator)
+nf_add_subdirectories(lib/Support lib/Simulator lib/Runtime)
 if(NOT NORMFUSE_RUNTIME_ONLY)
   nf_add_subdirectories(
     lib/IO lib/Dialect/NF lib/Dialect/Kernel lib/Frontend lib/Reference lib/Autodiff lib/Conversion
     lib/Target/Math lib/Target/Common lib/Target/CPU lib/Target/PTX lib/Compiler lib/Operators
-    lib/Layers tools/normfuse-opt tools/normfuse examples benchmarks)
+    lib/Layers lib/Jit tools/normfuse-opt tools/normfuse examples benchmarks)
   if(NORMFUSE_PYTHON)
     nf_add_subdirectories(python-bindings)
   endif()

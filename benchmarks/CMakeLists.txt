@@ -7,6 +7,6 @@ target_compile_options(vector-stream PRIVATE -O3 -march=native -fno-math-errno)
 target_compile_definitions(vector-stream PRIVATE SAMPLE=vectorSample)
 
 add_executable(benchmark-streaming streaming.cpp)
-target_link_libraries(benchmark-streaming PRIVATE NFLayers plain-stream vector-stream)
+target_link_libraries(benchmark-streaming PRIVATE NFOptions normfuse::jit plain-stream vector-stream)
 set_target_properties(benchmark-streaming PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/benchmarks)

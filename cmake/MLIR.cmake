@@ -1,9 +1,14 @@
 # Finds MLIR, and declares how a target uses it and how TableGen runs.
 
-find_package(MLIR CONFIG HINTS $ENV{MLIR_DIR} /usr/lib/llvm-22/lib/cmake/mlir)
+find_package(MLIR CONFIG QUIET HINTS $ENV{MLIR_DIR} /usr/lib/llvm-22/lib/cmake/mlir)
 if(NOT MLIR_FOUND OR NOT LLVM_VERSION_MAJOR EQUAL 22 OR NOT TARGET MLIR OR NOT TARGET LLVM)
-  message(FATAL_ERROR "normfuse needs MLIR 22 with the shared libraries libMLIR and libLLVM. "
-                      "Set MLIR_DIR to the folder that holds MLIRConfig.cmake.")
+  message(FATAL_ERROR
+    "Building normfuse needs MLIR 22, with the shared libraries libMLIR and libLLVM. "
+    "On Debian, run as root:\n"
+    "  apt-get install --no-install-recommends clang-22 lld-22 libmlir-22-dev llvm-22-dev "
+    "llvm-22-tools mlir-22-tools libzstd-dev zlib1g-dev\n"
+    "Elsewhere, set MLIR_DIR to the folder that holds MLIRConfig.cmake. "
+    "A built wheel needs none of this.")
 endif()
 find_program(NF_TABLEGEN mlir-tblgen HINTS ${LLVM_TOOLS_BINARY_DIR} REQUIRED)
 
@@ -17,6 +22,34 @@ target_link_libraries(NFUseMLIR INTERFACE NFOptions MLIR LLVM)
 # The compiler's time is spent inside libMLIR and libLLVM, so its own code is built for build speed.
 target_compile_options(NFUseMLIR INTERFACE -O1 -fPIC
   "$<$<CXX_COMPILER_ID:Clang>:SHELL:-Xclang -fno-pch-timestamp -fpch-instantiate-templates>")
+
+# What the installed binaries link in place of NFUseMLIR.
+add_library(NFShippedLLVM INTERFACE)
+if(NORMFUSE_STATIC_LLVM)
+  # By file, since Debian's targets for the archives also pull in the shared libraries.
+  get_target_property(library MLIR LOCATION)
+  get_filename_component(folder ${library} DIRECTORY)
+  file(GLOB archives ${folder}/libMLIR*.a ${LLVM_LIBRARY_DIR}/libLLVM*.a)
+  if(NOT archives MATCHES "/libMLIRIR\\.a" OR NOT archives MATCHES "/libLLVMCore\\.a")
+    message(FATAL_ERROR "There are no static libraries of MLIR and LLVM in ${folder}. With "
+                        "-DNORMFUSE_STATIC_LLVM=OFF, what is installed needs the shared ones.")
+  endif()
+  target_link_libraries(NFShippedLLVM INTERFACE
+    "$<LINK_GROUP:RESCAN,${archives}>" Threads::Threads ${CMAKE_DL_LIBS})
+  # Every system has zlib, but a wheel may not count on zstd.
+  if(LLVM_ENABLE_ZLIB)
+    find_library(NF_ZLIB NAMES z libz.so.1 HINTS ${LLVM_LIBRARY_DIR} REQUIRED)
+    target_link_libraries(NFShippedLLVM INTERFACE ${NF_ZLIB})
+  endif()
+  if(LLVM_ENABLE_ZSTD)
+    find_library(NF_ZSTD NAMES libzstd.a zstd libzstd.so.1 HINTS ${LLVM_LIBRARY_DIR} REQUIRED)
+    target_link_libraries(NFShippedLLVM INTERFACE ${NF_ZSTD})
+  endif()
+  target_link_options(NFShippedLLVM INTERFACE LINKER:--gc-sections LINKER:--exclude-libs,ALL)
+else()
+  target_link_libraries(NFShippedLLVM INTERFACE MLIR LLVM)
+  set(NF_LLVM_RPATH ${LLVM_LIBRARY_DIR})
+endif()
 
 add_library(NFPrecompiled OBJECT ${CMAKE_CURRENT_LIST_DIR}/Precompiled.cpp)
 target_link_libraries(NFPrecompiled PRIVATE NFUseMLIR)

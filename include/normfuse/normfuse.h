@@ -1,5 +1,5 @@
-// The public C++ API. Link NFJit; a program that only runs bundles needs Runtime/Bundle.h and
-// NFRuntime.
+// The public C++ API. Link normfuse::jit; a program that only runs bundles needs Runtime/Bundle.h
+// and normfuse::runtime_cxx.
 #pragma once
 
 #include "normfuse/Compiler/Module.h"

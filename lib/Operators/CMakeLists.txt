@@ -19,8 +19,12 @@ function(nf_ship library source)
 endfunction()
 
 # The runtime's whole C ABI, and the operators on top of it.
-nf_add_c_library(normfuse_operators GroupNormSiLU.cpp)
-nf_ship(normfuse_operators operators.fuse)
+nf_add_library(NFOperators SOURCES GroupNormSiLU.cpp)
+nf_ship(NFOperators operators.fuse)
+nf_add_shared_library(operators
+  DESCRIPTION "normfuse's GroupNorm+SiLU, already compiled"
+  REQUIRES runtime
+  OBJECTS $<TARGET_OBJECTS:NFOperators> $<TARGET_OBJECTS:NFCAPI>
+  HEADERS Operators/GroupNormSiLU.h)
 
-# Its bundles are slow to make, so it is built only for what links it.
-add_subdirectory(ReadyMade EXCLUDE_FROM_ALL)
+add_subdirectory(ReadyMade)

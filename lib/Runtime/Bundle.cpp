@@ -3,6 +3,8 @@
 #include "normfuse/Runtime/Binding.h"
 #include "normfuse/Runtime/Files.h"
 
+#include <algorithm>
+
 namespace nf {
 namespace {
 
@@ -42,12 +44,24 @@ bool fitsTape(const Variant &variant, const Call &call) {
   return variant.differentiable == forward.differentiable && variant.signature == forward.signature;
 }
 
+/// Orders CPU programs by their vector instructions. Those for a card are all 0.
+int vectorLevelOf(const std::shared_ptr<const Variant> &variant) {
+  int level = 0;
+  for (const char *feature : {"+sse4.2", "+avx", "+avx2", "+avx512f"})
+    level += variant->program.features.find(feature) != std::string::npos;
+  return level;
+}
+
 class BundledPrograms final : public ProgramSource {
 public:
   explicit BundledPrograms(const Bundle::Entry &entry)
       : name_(entry.name), parameters_(entry.parameters) {
-    for (const Variant &variant : entry.variants)
-      variants_.push_back(std::make_shared<const Variant>(variant));
+    for (const Variant &variant : entry.variants) {
+      auto copy = std::make_shared<const Variant>(variant);
+      auto place =
+          std::ranges::upper_bound(variants_, vectorLevelOf(copy), std::greater(), vectorLevelOf);
+      variants_.insert(place, std::move(copy));
+    }
   }
 
   Result<Selection> select(const Call &call, const DeviceInfo &device) override {

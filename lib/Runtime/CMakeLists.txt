@@ -3,6 +3,7 @@ nf_add_library(NFRuntime
     Binding.cpp Bundle.cpp BundleFormat.cpp Constant.cpp Device.cpp Explanation.cpp Files.cpp
     Function.cpp IndexRange.cpp Kernel.cpp Latch.cpp Plan.cpp TensorView.cpp Warnings.cpp
     Workspace.cpp
+    C/Handles.cpp
     CPU/CPUBackend.cpp CPU/Features.cpp CPU/ObjectLoader.cpp CPU/ThreadPool.cpp
     CUDA/Card.cpp CUDA/Comparison.cpp CUDA/Driver.cpp CUDA/Graph.cpp CUDA/Launcher.cpp
     CUDA/SimulatorBackend.cpp CUDA/TensorMaps.cpp
@@ -11,19 +12,41 @@ nf_add_library(NFRuntime
     Tape/Replay.cpp Tape/Tape.cpp Tape/Variable.cpp
   DEPS NFSupport NFSimulator Threads::Threads ${CMAKE_DL_LIBS})
 
-add_library(NFCAPI OBJECT C/CAPI.cpp C/Executor.cpp C/Handles.cpp)
+# The C functions hold no state, so the operators' library can export them too.
+add_library(NFCAPI OBJECT C/CAPI.cpp C/Dense.cpp C/Executor.cpp)
 target_link_libraries(NFCAPI PUBLIC NFRuntime)
-set_target_properties(NFCAPI PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 
-# A shared library that exports C functions alone: the runtime's, and those of the given sources.
-# It is never unloaded, since the pool's threads run its code.
-function(nf_add_c_library name)
-  add_library(${name} SHARED ${ARGN})
-  target_link_libraries(${name} PRIVATE NFCAPI)
-  set_target_properties(${name} PROPERTIES
-    CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
-  target_link_options(${name} PRIVATE
-    LINKER:--exclude-libs,ALL LINKER:-z,defs LINKER:-z,nodelete)
-endfunction()
+nf_objects_of(objects NFCAPI)
+nf_add_shared_library(runtime
+  DESCRIPTION "Runs normfuse's bundles, with no LLVM"
+  OBJECTS ${objects}
+  HEADERS
+    Frontend/Signature.h Runtime/Bundle.h Runtime/CAPI.h Runtime/CPU/Image.h
+    Runtime/CPU/ThreadPool.h Runtime/CUDA/Driver.h Runtime/Call.h Runtime/Constant.h
+    Runtime/Device.h Runtime/Explanation.h Runtime/Files.h Runtime/Function.h Runtime/IndexRange.h
+    Runtime/Kernel.h Runtime/Latch.h Runtime/Plan.h Runtime/Profile.h Runtime/Program.h
+    Runtime/Tape.h Runtime/TensorView.h Runtime/Variable.h Runtime/Warnings.h Simulator/Simulator.h
+    Support/Condition.h Support/DType.h Support/Layout.h Support/Size.h Support/Status.h
+  API
+    Argument Buffer Bundle Call Constant Device DeviceInfo Explanation Function IndexRange Kernel
+    Layout Plan Profile Pullback Size SmallFloat Tape Tensor TensorView ThreadPool Variable
+    addressSymbol agrees byteWidth denseLike findDisagreement floatTensorsOf floorDiv isDense
+    isLatchedOff latchOff latchOffIfRefused loadElement max min nameOf operator* operator+
+    parseDType positionOf product readWholeFile replaceFile resetLatch roundTo setThreadCount
+    setWarningHandler storeElement str strideSymbol warn
+    cpu::checkFeatures cpu::loadObject cuda::Driver cuda::loadDriver cuda::systemDriver
+    sim::LaunchCounts sim::Simulator
+  INTERNAL
+    SizeFacts SizeReader SizeSolver assumeCacheBuffers bind bindPlacement bindPlacements c
+    checkScalar describe runChecks usualCotangentType)
+target_link_libraries(normfuse_runtime PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+# The names of file-local symbols would be an eighth of its size.
+target_link_options(normfuse_runtime PRIVATE $<$<CONFIG:Release>:LINKER:--discard-all>)
 
-nf_add_c_library(normfuse_runtime)
+# The same library for users of its C++ headers. Those of the C ABI keep their own standard.
+add_library(normfuse_runtime_cxx INTERFACE)
+add_library(normfuse::runtime_cxx ALIAS normfuse_runtime_cxx)
+set_target_properties(normfuse_runtime_cxx PROPERTIES EXPORT_NAME runtime_cxx)
+target_link_libraries(normfuse_runtime_cxx INTERFACE normfuse_runtime)
+target_compile_features(normfuse_runtime_cxx INTERFACE cxx_std_20)
+install(TARGETS normfuse_runtime_cxx EXPORT normfuse-runtime)

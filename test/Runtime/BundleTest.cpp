@@ -127,6 +127,25 @@ TEST(Bundle, CodeForInstructionsThatTheCPULacksIsRefused) {
               FailsWith(StatusCode::Unavailable, "lacks (avx9000)"));
 }
 
+TEST(Bundle, TheBestVectorsThatTheCPUHasAreChosenInAnyOrder) {
+  if (!cpu::checkFeatures("+sse4.2,+avx"))
+    GTEST_SKIP() << "needs AVX";
+  const Bundle::Entry original = must(Bundle::load(kFixture)).entries[0];
+  std::array<std::string, 3> processors = {"+sse2", "+sse4.2,+avx", "+sse4.2,+avx,+avx2,+avx9000"};
+  const Rms rms(1);
+  const Argument arguments[] = {rms.matrix(rms.x), rms.vector(rms.w), 1e-6};
+  do {
+    Bundle bundle{{{original.name, original.parameters}}};
+    for (const std::string &features : processors)
+      for (Variant variant : original.variants) {
+        variant.program.features = features;
+        bundle.entries[0].variants.push_back(std::move(variant));
+      }
+    auto plan = must(must(bundle.function("rms"))->prepare({arguments}, Device::cpu()));
+    EXPECT_EQ(plan->variant().program.features, "+sse4.2,+avx");
+  } while (std::ranges::next_permutation(processors).found);
+}
+
 TEST(ObjectLoader, AnObjectThatIsCutShortIsRefused) {
   Program program = must(Bundle::load(kFixture)).entries[0].variants[0].program;
   ASSERT_THAT(cpu::loadObject(program), IsOk());

@@ -64,6 +64,38 @@ TEST_F(CAPI, APlanSaysWhatMemoryBothDirectionsNeed) {
   nf_plan_free(plan);
 }
 
+TEST_F(CAPI, ADenseCallNeedsOnlyAddressesAndAllocatesNothingOnceItIsKnown) {
+  Floats y(rms.x.size()), dx(y.size()), dw(rms.width);
+  void *const results[] = {y.data()}, *const gradients[] = {dx.data(), dw.data(), nullptr};
+  const void *const cotangents[] = {rms.dy.data()};
+  nf_dense_call forward{arguments, 3, 0b11, results, 1};
+  nf_dense_call backward{arguments, 3, 0b11, gradients, 3, cotangents, 1};
+  nf_needs needs{};
+  ASSERT_EQ(nf_measure_dense(function, device, &forward, &needs), NF_OK) << nf_last_error();
+  ASSERT_EQ(needs.tape_bytes, 4U * rms.rows);
+  alignas(64) char tape[64];
+  const nf_resources resources{nullptr, tape, sizeof tape};
+  auto runBoth = [&] {
+    return nf_run_dense(function, device, &forward, &resources) |
+           nf_run_dense(function, device, &backward, &resources);
+  };
+  ASSERT_EQ(runBoth(), NF_OK) << nf_last_error();
+  EXPECT_THAT(y, isNear(rms.y));
+  EXPECT_THAT(dx, isNear(rms.dx));
+  EXPECT_THAT(dw, isNear(rms.dw));
+  const size_t before = allocations;
+  EXPECT_EQ(runBoth(), NF_OK);
+  EXPECT_EQ(allocations - before, 0U);
+
+  forward.output_count = 0;
+  EXPECT_EQ(nf_run_dense(function, device, &forward, &resources), NF_INVALID_ARGUMENT);
+  EXPECT_THAT(nf_last_error(), HasSubstr("needs 1 outputs, but 0"));
+  backward.cotangent_count = 2;
+  EXPECT_EQ(nf_run_dense(function, device, &backward, &resources), NF_INVALID_ARGUMENT);
+  backward.outputs = nullptr;
+  EXPECT_EQ(nf_run_dense(function, device, &backward, &resources), NF_NULL_POINTER);
+}
+
 TEST_F(CAPI, TheSecondPhaseAllocatesNothingAndTakesAnyWorkspace) {
   const Rms large(3000);
   Floats y(large.x.size()), dx(y.size()), dw(large.width);

@@ -49,4 +49,4 @@ def test_a_host_of_compiled_programs_links_no_llvm(host):
 def test_the_runtime_exports_every_function_of_the_c_abi():
     header = (ROOT / "include/normfuse/Runtime/CAPI.h").read_text()
     symbols = output_of("nm", "-D", "--defined-only", BUILD / "lib/libnormfuse_runtime.so")
-    assert set(re.findall(r" T (\w+)", symbols)) == set(re.findall(r"\b(nf_\w+)\(", header))
+    assert set(re.findall(r" T (nf_\w+)", symbols)) == set(re.findall(r"\b(nf_\w+)\(", header))

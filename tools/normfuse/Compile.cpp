@@ -1,15 +1,19 @@
 #include "Arguments.h"
+#include "Bundler.h"
+#include "CInterface.h"
+#include "Cubin.h"
 #include "Join.h"
 #include "LaunchNotes.h"
 
 #include "normfuse/IO/Files.h"
 
 #include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/Path.h"
 
 namespace nf::tool {
 namespace {
 
-enum class Format : uint8_t { MLIR, LLVM, PTX, Bundle };
+enum class Format : uint8_t { MLIR, LLVM, PTX, Cubin, Bundle };
 
 /// All but the last, which is LLVM IR.
 std::vector<std::string> mlirStages() { return {stageNames().begin(), stageNames().end() - 1}; }
@@ -17,8 +21,8 @@ std::vector<std::string> mlirStages() { return {stageNames().begin(), stageNames
 class CompileCommand final : public Command {
 public:
   CompileCommand()
-      : Command("compile", "Write a function's PTX, IR or bundle",
-                "FILE FUNCTION NAME=TYPE... [FUNCTION NAME=TYPE...]...") {}
+      : Command("compile", "Write a function's PTX, cubin, IR or bundle",
+                "FILE FUNCTION[:ALIAS] NAME=TYPE... [FUNCTION[:ALIAS] NAME=TYPE...]...") {}
 
 private:
   Misuse validateOwn() const override {
@@ -30,8 +34,13 @@ private:
       return "--wrt goes with --backward";
     if (accumulate_ && (!backward_ || format() != Format::Bundle))
       return "--accumulate goes with --backward and --emit bundle";
-    if (format() == Format::PTX && target() == Target::CPU)
-      return "--emit ptx needs --target sm_80 or sm_90a";
+    if (isForCard() && target() == Target::CPU)
+      return std::string(format() == Format::PTX ? "--emit ptx" : "--emit cubin") +
+             " needs --target sm_80 or sm_90a";
+    if (format() == Format::Cubin && output_ == "-")
+      return "--emit cubin needs -o FILE";
+    if (Misuse misuse = validateC())
+      return misuse;
     if (!examples_.empty() && format() != Format::Bundle)
       return "--example goes with --emit bundle";
     for (const std::string &text : examples_)
@@ -42,16 +51,35 @@ private:
     if (format() == Format::Bundle && !calls().empty())
       return std::nullopt;
     if (Misuse misuse = requireOneCall())
-      return calls().empty() ? misuse : *misuse + "; only a bundle can hold several signatures";
+      return calls().size() < 2 ? misuse : *misuse + "; only a bundle can hold several signatures";
     return requireOneTarget();
   }
 
+  Misuse validateC() const {
+    if (header_.empty() && source_.empty() && prefix_.empty())
+      return std::nullopt;
+    if (format() != Format::Bundle || header_.empty() || source_.empty())
+      return "--c-header and --c-source go together, and with --emit bundle";
+    if (std::set<std::string>{output_, header_, source_}.size() != 3)
+      return "-o, --c-header and --c-source must name three files";
+    if (!isCPrefix(prefix()))
+      return "'" + prefix() + "' cannot begin the C header's names; give --c-prefix a C " +
+             "identifier that starts with a small letter, and is not nf or nf_...";
+    return std::nullopt;
+  }
+
   Status run(const Module &module) override {
-    NF_ASSIGN(bytes, format() == Format::Bundle ? emitBundle(module) : emitText(module));
+    if (format() == Format::Bundle)
+      return writeBundle(module);
+    NF_ASSIGN(bytes, format() == Format::Cubin ? emitCubin(module) : emitText(module));
     if (output_ != "-")
-      return replaceFile(output_, [&](const Sink &sink) { sink(bytes); });
+      return write(output_, bytes);
     llvm::outs() << bytes;
     return {};
+  }
+
+  static Status write(const std::string &path, std::string_view bytes) {
+    return replaceFile(path, [&](const Sink &sink) { sink(bytes); });
   }
 
   Format format() const {
@@ -62,23 +90,64 @@ private:
     return targets().front() == Target::CPU ? Format::LLVM : Format::PTX;
   }
 
+  bool isForCard() const { return format() == Format::PTX || format() == Format::Cubin; }
+
   Target target() const {
-    return isTargetImplied() && format() == Format::PTX ? Target::SM80 : targets().front();
+    return isTargetImplied() && isForCard() ? Target::SM80 : targets().front();
+  }
+
+  std::string prefix() const {
+    return prefix_.empty() ? llvm::sys::path::stem(header_).str() : prefix_.getValue();
+  }
+
+  static const std::string &entryOf(const CallText &call) {
+    return call.alias.empty() ? call.function : call.alias;
+  }
+
+  Result<CInterface> describeInC(const Module &module) const {
+    NF_ASSIGN(interface, CInterface::create(prefix()));
+    for (const CallText &call : calls()) {
+      NF_ASSIGN(types, typesOf(module, call));
+      NF_ASSIGN(signature,
+                CSignature::of(module, call.function, types, buildOptions(target(), backward_)));
+      NF_TRY(interface.add(entryOf(call), signature, accumulate_));
+    }
+    return std::move(interface);
   }
 
   Result<std::string> emitBundle(const Module &module) const {
-    Bundle bundle;
+    std::vector<BuildOptions> builds = allBuildOptions(backward_);
+    for (BuildOptions &options : builds) {
+      options.accumulate = accumulate_;
+      for (const std::string &text : examples_)
+        options.examples.push_back(*parseIntegers(text));
+    }
+    Bundler bundler(module);
     for (const CallText &call : calls()) {
       NF_ASSIGN(types, typesOf(module, call));
-      for (Target target : targets()) {
-        BuildOptions options = buildOptions(target, backward_);
-        options.accumulate = accumulate_;
-        for (const std::string &text : examples_)
-          options.examples.push_back(*parseIntegers(text));
-        NF_TRY(module.addToBundle(bundle, call.function, types, options));
-      }
+      NF_TRY(bundler.add(entryOf(call), call.function, types, builds));
     }
-    return bundle.serialize();
+    return bundler.bundle().serialize();
+  }
+
+  Status writeBundle(const Module &module) const {
+    std::optional<CInterface> interface;
+    if (!header_.empty()) { // Its errors come before the long compilation.
+      NF_ASSIGN(described, describeInC(module));
+      interface = std::move(described);
+    }
+    NF_ASSIGN(bytes, emitBundle(module));
+    if (interface) {
+      NF_TRY(write(header_, interface->header()));
+      NF_TRY(write(source_, interface->source(bytes)));
+    }
+    return write(output_, bytes);
+  }
+
+  Result<std::string> emitCubin(const Module &module) const {
+    NF_ASSIGN(ptxas, findPtxas());
+    NF_ASSIGN(ptx, emitText(module));
+    return assemble(ptxas, ptx, target());
   }
 
   Result<std::string> emitText(const Module &module) const {
@@ -92,7 +161,7 @@ private:
     }
     if (format() == Format::LLVM)
       return joinLLVM(texts);
-    return format() == Format::PTX ? joinPTX(texts) : joinMLIR(texts);
+    return isForCard() ? joinPTX(texts) : joinMLIR(texts);
   }
 
   Result<std::string> textOf(const Source &source, const Request &request) const {
@@ -111,6 +180,7 @@ private:
       cl::values(clEnumValN(Format::MLIR, "mlir", "The IR after --stage"),
                  clEnumValN(Format::LLVM, "llvm", "LLVM IR"),
                  clEnumValN(Format::PTX, "ptx", "PTX; for sm_80 unless --target says otherwise"),
+                 clEnumValN(Format::Cubin, "cubin", "That PTX, assembled by the CUDA Toolkit"),
                  clEnumValN(Format::Bundle, "bundle", "Programs that the runtime loads"))};
   cl::opt<std::string> stage_{"stage", own_, cl::value_desc("name"), cl::desc(stageHelp_)};
   cl::list<std::string> examples_{
@@ -119,6 +189,12 @@ private:
   cl::opt<bool> backward_{"backward", own_, cl::desc("Compile the backward pass too")};
   cl::opt<bool> accumulate_{"accumulate", own_,
                             cl::desc("For a bundle: also a backward pass that adds to gradients")};
+  cl::opt<std::string> header_{"c-header", own_, cl::value_desc("file"),
+                               cl::desc("For a bundle: also write a typed C header")};
+  cl::opt<std::string> source_{"c-source", own_, cl::value_desc("file"),
+                               cl::desc("The C file that defines it, with the bundle inside")};
+  cl::opt<std::string> prefix_{"c-prefix", own_, cl::value_desc("name"),
+                               cl::desc("Begins the header's names (default: its file's stem)")};
   cl::opt<std::string> output_{"o", own_, cl::value_desc("file"), cl::init("-"),
                                cl::desc("Where to write (default: standard output)")};
 };

@@ -12,7 +12,7 @@ struct Bundle {
   struct Entry {
     std::string name;
     std::vector<Parameter> parameters;
-    /// A call gets the first that fits.
+    /// A call gets the first that fits, of those with the best vectors that the CPU has.
     std::vector<Variant> variants;
   };
   std::vector<Entry> entries;

@@ -35,6 +35,14 @@ enum { NF_NONE, NF_TENSOR, NF_FLOAT, NF_INT, NF_BOOL, NF_RUNTIME_INT };
 enum { NF_F32, NF_F16, NF_BF16, NF_F64, NF_I1, NF_F8E4M3, NF_F8E5M2, NF_I8, NF_I32, NF_I64 };
 enum { NF_MAX_RANK = 8 };
 
+// clang-format off
+/// Elements that C has no type for, so that a typed header can tell their pointers apart.
+typedef struct nf_f16 { uint16_t bits; } nf_f16;
+typedef struct nf_bf16 { uint16_t bits; } nf_bf16;
+typedef struct nf_f8e4m3 { uint8_t bits; } nf_f8e4m3;
+typedef struct nf_f8e5m2 { uint8_t bits; } nf_f8e5m2;
+// clang-format on
+
 typedef struct nf_argument {
   int32_t kind, dtype, rank, is_read_only;
   void *data;
@@ -65,6 +73,23 @@ typedef struct nf_resources {
   size_t workspace_bytes;
 } nf_resources;
 
+/// A call that gives its outputs and cotangents by address alone. Each is laid out as the plan lays
+/// out that result or gradient, and has the type that a bundle is compiled for.
+typedef struct nf_dense_call {
+  const nf_argument *arguments;
+  size_t argument_count;
+  uint64_t gradients;   // Those that the tape allows, and that a backward call computes.
+  void *const *outputs; // By result, or by parameter.
+  size_t output_count;
+  const void *const *cotangents; // Null, or for a backward call one for each result.
+  size_t cotangent_count;
+  int32_t accumulate; // Whether all gradients are added to their outputs. A Cache's always is.
+} nf_dense_call;
+
+typedef struct nf_needs {
+  size_t tape_bytes, workspace_bytes;
+} nf_needs;
+
 /// Valid until this thread's next failure.
 const char *nf_last_error(void);
 void nf_set_num_threads(int threads);
@@ -78,6 +103,8 @@ const char *nf_device_target(const nf_device *device);
 void nf_device_free(nf_device *device);
 
 int nf_bundle_load(const char *path, nf_bundle **bundle);
+/// The same from memory, which it does not keep.
+int nf_bundle_read(const void *bytes, size_t size, nf_bundle **bundle);
 /// Null past the last function.
 const char *nf_bundle_function_name(const nf_bundle *bundle, size_t index);
 int nf_bundle_function(const nf_bundle *bundle, const char *name, nf_function **function);
@@ -104,6 +131,15 @@ void nf_plan_free(nf_plan *plan);
 /// Checks and runs a call. `resources` may be null.
 int nf_run(nf_function *function, const nf_device *device, const nf_call *call,
            const nf_resources *resources);
+
+/// The same for a dense call. A backward one repeats the arguments and the tape of its forward
+/// call.
+int nf_run_dense(nf_function *function, const nf_device *device, const nf_dense_call *call,
+                 const nf_resources *resources);
+/// The memory that serves every pass with these arguments: plain, forward, backward and, if the
+/// call says so, accumulating. Outputs and cotangents are taken to start at multiples of 64 bytes.
+int nf_measure_dense(nf_function *function, const nf_device *device, const nf_dense_call *call,
+                     nf_needs *needs);
 
 /// The first of two phases: checks `call`, which has all its outputs, and loads its code. The
 /// executor remembers the call's addresses and scalars.

@@ -31,7 +31,7 @@ public:
   }
   Variable apply(const Result<Kernel> &kernel, List<Input> arguments);
 
-  // These four are defined by NFJit, or for a host with no compiler by NFReadyMade.
+  // These four are defined by normfuse::jit, or with no compiler by normfuse::ready_made.
   Variable rmsNorm(const Input &x, const Input &w, double eps = 1e-6);
   Variable layerNorm(const Input &x, const Input &gamma, const Input &beta, double eps = 1e-5);
   Variable groupNormSilu(const Input &x, int64_t groups, const Input &gamma, const Input &beta,

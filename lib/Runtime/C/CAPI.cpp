@@ -57,6 +57,8 @@ Status withPlan(Function &function, const Device &device, const nf_call &given, 
 
 } // namespace
 
+const char *nf_last_error() { return lastError(); }
+
 void nf_set_num_threads(int threads) { setThreadCount(threads); }
 
 int nf_device_open(const char *name, nf_device **device) {
@@ -82,6 +84,11 @@ void nf_device_free(nf_device *device) { delete device; }
 
 int nf_bundle_load(const char *path, nf_bundle **bundle) {
   return path ? give(Bundle::load(path), bundle) : reportNull();
+}
+
+int nf_bundle_read(const void *bytes, size_t size, nf_bundle **bundle) {
+  return bytes ? give(Bundle::deserialize({static_cast<const char *>(bytes), size}), bundle)
+               : reportNull();
 }
 
 const char *nf_bundle_function_name(const nf_bundle *bundle, size_t index) {

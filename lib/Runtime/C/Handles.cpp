@@ -9,16 +9,18 @@ static_assert(NF_MAX_RANK == kMaxRank && NF_I1 == static_cast<int>(DType::Bool) 
               NF_RUNTIME_INT == static_cast<int>(Argument::Kind::RuntimeInt) &&
               NF_INTERNAL == static_cast<int>(StatusCode::Internal));
 
-static thread_local std::string lastError;
+static thread_local std::string message;
+
+const char *lastError() { return message.c_str(); }
 
 int report(const Status &status) {
   if (!status.ok())
-    lastError = status.message();
+    message = status.message();
   return static_cast<int>(status.code());
 }
 
 int reportNull(std::string_view what) {
-  lastError = std::string(what) + " is null";
+  message = std::string(what) + " is null";
   return NF_NULL_POINTER;
 }
 
@@ -75,5 +77,3 @@ bool lacksMemory(const Argument &argument) {
 }
 
 } // namespace nf::c
-
-const char *nf_last_error() { return nf::c::lastError.c_str(); }

@@ -32,6 +32,7 @@ namespace nf::c {
 /// Both give the code to return, and set nf_last_error.
 int report(const Status &status);
 int reportNull(std::string_view what = "a required pointer");
+const char *lastError();
 
 /// Reports a call or a list that is null, or a list that is absurdly long.
 int checkLists(const nf_call *call);
