@@ -80,8 +80,8 @@ bool haveSameParameters(const Bundle::Entry &entry, const FunctionDeclaration &f
       });
 }
 
-std::shared_ptr<const Standby> standbyFor(const CachedSource &source, const FunctionDeclaration &function,
-                                          TargetOptions options) {
+std::shared_ptr<const Standby>
+standbyFor(const CachedSource &source, const FunctionDeclaration &function, TargetOptions options) {
   options.schedule.clear(); // Those overrides are the card's.
   auto reference = [source, name = function.name](std::span<const Argument> arguments,
                                                   std::span<const Argument> cotangents,

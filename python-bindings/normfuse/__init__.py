@@ -8,7 +8,7 @@ from ._core import Constant, Error, Explanation
 from ._decorator import kernel
 from ._module import Kernel, Module, load, parse
 from ._optimizers import SGD, Adam, AdamW, Optimizer
-from ._process import Stats, is_latched_off, set_num_threads, stats
+from ._process import CacheInfo, Stats, cache_info, is_latched_off, set_num_threads, stats
 from ._stream import Diagnostics, Spread, StreamNorm
 from ._vjp import Pullback, vjp
 
@@ -16,6 +16,7 @@ __all__ = [
     "SGD",
     "Adam",
     "AdamW",
+    "CacheInfo",
     "Constant",
     "Diagnostics",
     "Error",
@@ -28,6 +29,7 @@ __all__ = [
     "Stats",
     "StreamNorm",
     "__version__",
+    "cache_info",
     "constant",
     "is_latched_off",
     "kernel",

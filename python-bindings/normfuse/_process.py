@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import os
+from dataclasses import dataclass
 from numbers import Integral
+from pathlib import Path
 from typing import NamedTuple
 
 from . import _core
@@ -16,6 +19,20 @@ class Stats(NamedTuple):
 def stats() -> Stats:
     """The programs that this process has compiled, and the time they took."""
     return Stats(*_core.stats())
+
+
+@dataclass(frozen=True)
+class CacheInfo:
+    folder: Path | None
+    limit_bytes: int
+    hits: int
+    writes: int
+
+
+def cache_info() -> CacheInfo:
+    """The disk cache's settings, and the programs that this process has read from it and added."""
+    folder, limit_bytes, hits, writes = _core.cache_info()
+    return CacheInfo(Path(os.fsdecode(folder)) if folder else None, limit_bytes, hits, writes)
 
 
 def set_num_threads(n: int | None) -> None:

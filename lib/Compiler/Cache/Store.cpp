@@ -72,9 +72,9 @@ std::optional<std::string> readEntry(const Handle &shard, const std::string &nam
 
 /// There is no fsync: an entry that a power cut tears fails its checksum.
 bool writeEntry(const Handle &shard, const std::string &name, std::string_view bytes) {
-  const std::string writer = llvm::join_items(
-      " ", std::to_string(getpid()), std::to_string(gettid()),
-      std::to_string(std::chrono::system_clock::now().time_since_epoch().count()));
+  const std::string writer =
+      llvm::join_items(" ", std::to_string(getpid()), std::to_string(gettid()),
+                       std::to_string(std::chrono::system_clock::now().time_since_epoch().count()));
   const std::string part = nameOf(name.substr(0, kDigestLength), writer) + "-part";
   const Handle file = shard.file(part, O_WRONLY | O_CREAT | O_EXCL);
   if (file && file.append(bytes) && shard.rename(part, name))

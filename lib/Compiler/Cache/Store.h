@@ -18,7 +18,7 @@ public:
   /// The contents of a whole entry of `key` whose label `fits`.
   std::optional<std::string> find(std::string_view key,
                                   const std::function<bool(std::string_view label)> &fits) const;
-  /// Replaces any entry with this key and label, and drops the least recently used beyond the limit.
+  /// Replaces any entry with this key and label. May evict others.
   bool add(std::string_view key, std::string_view label, std::string_view contents) const;
 
 private:
