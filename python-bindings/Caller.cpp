@@ -1,6 +1,7 @@
 #include "Caller.h"
 
 #include "ConstantTensor.h"
+#include "Placeholder.h"
 
 #include "normfuse/Runtime/Scratch.h"
 
@@ -31,11 +32,16 @@ public:
                   Library::Access access = Library::Access::Read) {
     auto refuse = [&](const std::string &why) { return Error(std::string(role) + name + why); };
     const Library *own = libraryOf(tensor);
-    if (!own)
-      throw refuse(" must be a plain tensor, not " + typeNameOf(tensor));
     Borrowed borrowed;
-    if (Status status = own->borrow(tensor, access, borrowed); !status)
-      throw refuse(" " + status.message());
+    if (own) {
+      if (Status status = own->borrow(tensor, access, borrowed); !status)
+        throw refuse(" " + status.message());
+    } else if (const Placeholder *placeholder = Placeholder::of(tensor)) {
+      own = placeholder->library;
+      borrowed = {placeholder->view, placeholder->place};
+    } else {
+      throw refuse(" must be a plain tensor, not " + typeNameOf(tensor));
+    }
     if (!library) {
       library = own;
       place = borrowed.place;
@@ -66,6 +72,11 @@ public:
     if (view.dtype != DType::F8E4M3 && view.dtype != DType::F8E5M2)
       return view;
     return read(copies_.emplace_back(libraryOf(tensor)->widen(tensor)), kRole, result);
+  }
+
+  /// Nothing unless its elements are one run of memory.
+  static Memory memoryOf(const TensorView &view) {
+    return {view.data, isDense(view) ? static_cast<size_t>(view.extent()->bytes()) : 0};
   }
 
   Allocation allocateBytes(size_t bytes, Memory &memory) const {
@@ -115,7 +126,13 @@ void markChanged(Objects tensors, ParameterSet changed) {
   }
 }
 
-std::shared_ptr<const Plan> prepare(Function &function, const Call &call, const Device &device) {
+bool fillsTape(const Plan &plan, size_t bytes) {
+  for (const Plan::Slot &slot : plan.slots())
+    bytes -= slot.home == Plan::Slot::Home::Tape ? slot.extent.bytes() : 0;
+  return bytes == 0;
+}
+
+std::shared_ptr<const Plan> planOf(Function &function, const Call &call, const Device &device) {
   if (std::shared_ptr<const Plan> plan = function.lookup(call, device))
     return plan;
   return unwrap(withoutGIL([&] { return function.prepare(call, device); }));
@@ -140,8 +157,7 @@ public:
   }
 
   nb::object run(ParameterSet gradients) {
-    Call call{arguments_, gradients};
-    plan_ = prepare(*caller_.function_, call, deviceToRunOn());
+    prepare(gradients);
     Memory tape;
     if (tensors_.place.card ? plan_->tapeBytes() != 0 : plan_->tapeBytes() > kSmallTapeBytes) {
       tape_ = tensors_.allocateBytes(plan_->tapeBytes(), tape).tensor;
@@ -149,28 +165,39 @@ public:
       smallTape_ = unwrap(Buffer::allocate(plan_->device(), plan_->tapeBytes()));
       tape = {smallTape_.data(), smallTape_.bytes()};
     }
-    Scratch<Argument, 2> outputs(plan_->outputs().size());
-    Scratch<nb::object> results(outputs.size());
-    tensors_.run(*plan_, call, outputs, results, tape);
-    noteWrites();
-    markChanged(objects_, plan_->updatedArguments());
-    if (results.empty())
-      return nb::none();
-    return plan_->variant().returnsTuple ? tupleOf<nb::object>(results) : std::move(results[0]);
+    return launch(gradients, tape);
+  }
+
+  nb::object runOnto(ParameterSet gradients, nb::handle tensor) {
+    prepare(gradients);
+    Memory tape = Tensors::memoryOf(tensors_.read(tensor, "", "the tape", Library::Access::Write));
+    // The tape is the caller's to see, so equal calls must leave equal bytes between its entries.
+    if (!fillsTape(*plan_, tape.bytes))
+      tensor.attr("zero_")();
+    return launch(gradients, tape);
+  }
+
+  void prepare(ParameterSet gradients) {
+    plan_ = planOf(*caller_.function_, Call{arguments_, gradients}, deviceToRunOn());
+  }
+
+  Record takeRecord(ParameterSet gradients) {
+    Record record{caller_.function_,    std::move(plan_), tensors_.library,
+                  tensors_.place,       gradients,        {},
+                  std::move(smallTape_)};
+    record.numbers.reserve(arguments_.size());
+    for (const Argument &argument : arguments_)
+      record.numbers.emplace_back(argument.real, argument.integer);
+    return record;
   }
 
   Recorded runAndRecord(ParameterSet gradients) {
     gradients = withCaches(gradients);
     nb::object results = run(gradients);
-    Record record{caller_.function_,    std::move(plan_), tensors_.library,
-                  tensors_.place,       gradients,        {},
-                  std::move(smallTape_)};
+    Record record = takeRecord(gradients);
     for (const Plan::Append &append : record.plan->appends())
       record.cacheRows.push_back(std::make_shared<CacheRows>(arguments_[append.parameter].tensor,
                                                              append.axis, append.end));
-    record.numbers.reserve(arguments_.size());
-    for (const Argument &argument : arguments_)
-      record.numbers.emplace_back(argument.real, argument.integer);
 
     Scratch<nb::handle> saved(objects_.size() + 1);
     size_t count = 0;
@@ -191,6 +218,18 @@ public:
   ParameterSet differentiable() const { return caller_.function().differentiable(arguments_); }
 
 private:
+  nb::object launch(ParameterSet gradients, const Memory &tape) {
+    Call call{arguments_, gradients};
+    Scratch<Argument, 2> outputs(plan_->outputs().size());
+    Scratch<nb::object> results(outputs.size());
+    tensors_.run(*plan_, call, outputs, results, tape);
+    noteWrites();
+    markChanged(objects_, plan_->updatedArguments());
+    if (results.empty())
+      return nb::none();
+    return plan_->variant().returnsTuple ? tupleOf<nb::object>(results) : std::move(results[0]);
+  }
+
   Argument readTensor(nb::handle object, const Parameter &parameter) {
     if (ConstantTensor *constant = ConstantTensor::of(object))
       return constant->argument(tensors_.read(constant->tensor(), "", parameter.name));
@@ -257,8 +296,12 @@ nb::object Caller::call(nb::handle self, nb::handle positional, nb::handle keywo
       continue;
     nb::handle tensor = ConstantTensor::unwrap(objects[i]);
     const Library *library = libraryOf(tensor);
-    if (!library)
-      return Invocation(*this, objects).run(0); // Which says what is wrong.
+    if (!library) {
+      nb::object traced = nb::module_::import_("normfuse._libraries")
+                              .attr("trace")(self, tupleOf<nb::handle>(objects), tensor);
+      // If it is no tracer's tensor, the call says what is wrong.
+      return traced.is(Py_NotImplemented) ? Invocation(*this, objects).run(0) : traced;
+    }
     if (!first)
       first = library;
     if (library == first)
@@ -286,6 +329,16 @@ Recorded Caller::forward(Objects arguments, ParameterSet gradients) const {
   return Invocation(*this, arguments).runAndRecord(gradients);
 }
 
+nb::object Caller::forwardOnto(Objects arguments, ParameterSet gradients, nb::handle tape) const {
+  return Invocation(*this, arguments).runOnto(gradients, tape);
+}
+
+Record Caller::prepare(Objects arguments, ParameterSet gradients) const {
+  Invocation invocation(*this, arguments);
+  invocation.prepare(gradients);
+  return invocation.takeRecord(gradients);
+}
+
 Explanation Caller::explain(Objects arguments, ParameterSet gradients) const {
   return Invocation(*this, arguments).explain(gradients);
 }
@@ -302,9 +355,7 @@ static Memory tapeOf(const Record &record, Objects saved, Tensors &tensors) {
   const size_t bytes = record.plan->tapeBytes();
   if (bytes <= record.smallTape.bytes())
     return {record.smallTape.data(), record.smallTape.bytes()};
-  TensorView expected = wordsFor(bytes);
-  TensorView view = tensors.readSaved(saved.back(), "the tape", expected);
-  return {view.data, view.isLaidOutAs(expected) ? bytes : 0};
+  return Tensors::memoryOf(tensors.readSaved(saved.back(), "the tape", wordsFor(bytes)));
 }
 
 nb::object Record::pinned(Objects saved, const std::string &name) const {
@@ -367,7 +418,7 @@ void Record::backward(Objects saved, Objects cotangentObjects, Objects into,
   Memory tape = tapeOf(*this, saved, tensors);
 
   Device device = plan->device().kind() == Device::Kind::CPU ? library->cpu() : plan->device();
-  tensors.run(*prepare(*function, call, device), call, outputs, found, tape);
+  tensors.run(*planOf(*function, call, device), call, outputs, found, tape);
   markChanged(into, call.accumulated);
 }
 

@@ -48,6 +48,10 @@ public:
   /// The arguments that can have a gradient.
   ParameterSet differentiable(Objects arguments) const;
   Recorded forward(Objects arguments, ParameterSet gradients) const;
+  /// Writes the tape into a tensor of the caller's, and gives the results.
+  nb::object forwardOnto(Objects arguments, ParameterSet gradients, nb::handle tape) const;
+  /// The record that forward() would give, with no tape. Its tensors may be Placeholders.
+  Record prepare(Objects arguments, ParameterSet gradients) const;
   Explanation explain(Objects arguments, ParameterSet gradients) const;
 
   const Function &function() const { return *function_; }

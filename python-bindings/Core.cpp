@@ -3,7 +3,9 @@
 #include "ConstantTensor.h"
 #include "Faults.h"
 #include "Stream.h"
+#include "Tracing.h"
 
+#include "normfuse/Compiler/Cache.h"
 #include "normfuse/Runtime/Scratch.h"
 #include "normfuse/normfuse.h"
 
@@ -137,6 +139,7 @@ void defineRecord(nb::module_ &core) {
            })
       .def("pinned", [](const Record &record, const nb::tuple &saved,
                         const std::string &name) { return record.pinned(itemsOf(saved), name); })
+      .def_prop_ro("has_tape", [](const Record &record) { return record.plan->tapeBytes() != 0; })
       .def_prop_ro("caches",
                    [](const Record &record) {
                      std::vector<size_t> positions;
@@ -229,6 +232,7 @@ NB_MODULE(_core, core) {
   defineExplanation(core);
   defineFaults(core);
   defineStream(core);
+  defineTracing(core);
   core.attr("VERSION") = NORMFUSE_VERSION;
   core.attr("MAX_THREADS") = kMaxThreads;
   core.def("require_device_name", [](const std::string &name) { unwrap(Device::parse(name)); });
@@ -236,5 +240,11 @@ NB_MODULE(_core, core) {
   core.def("stats", [] {
     Stats now = stats();
     return nb::make_tuple(now.compilations, now.compileSeconds);
+  });
+  core.def("cache_info", [] {
+    const CacheOptions options = cacheOptions();
+    const CacheStats now = cacheStats();
+    return nb::make_tuple(nb::bytes(options.folder.data(), options.folder.size()),
+                          options.limitBytes, now.hits, now.writes);
   });
 }

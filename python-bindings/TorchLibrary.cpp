@@ -115,7 +115,9 @@ public:
 
   nb::object record(nb::handle kernel, Objects arguments) const override {
     if (nb::cast<int>(callWith(countModes_, {})) != 0 || isTrue(callWith(isTransforming_, {})))
-      adapter_.attr("refuse_transforms")();
+      if (nb::object traced = adapter_.attr("trace")(kernel, tupleOf(arguments));
+          !traced.is(Py_NotImplemented))
+        return traced;
     Scratch<nb::handle> all(arguments.size() + 1);
     all[0] = kernel;
     std::ranges::copy(arguments, all.begin() + 1);

@@ -78,6 +78,16 @@ def adapter_of(tensor: object) -> object:
     return _dlpack(getattr(package, "from_dlpack", None))
 
 
+def trace(kernel: object, arguments: tuple[Any, ...], tensor: object) -> Any:
+    """For a call with a `tensor` of no library: its results, or else NotImplemented."""
+    if _is_subclass(type(tensor), "torch", "Tensor"):
+        from . import _torch
+
+        if _torch.is_traced(tensor):
+            return _torch.trace(kernel, arguments, is_needed=True)
+    return NotImplemented
+
+
 def version_of(tensor: Any) -> int | None:
     """Changes when the tensor is written to, if its library keeps count."""
     if _is_subclass(type(tensor), "torch", "Tensor") and not tensor.is_inference():

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import hashlib
 import inspect
 import os
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
 from typing import Any
+from weakref import WeakValueDictionary
 
 from . import _core
 from ._core import Error, Explanation
@@ -31,6 +35,12 @@ class Source:
     tape: tuple[tuple[str, ...], tuple[str, ...], int | None] | None = None
     is_guarded: bool = False
 
+    @cached_property
+    def digest(self) -> str:
+        """The same, in any process, for sources whose kernels do the same."""
+        options = self.device, sorted(self.schedule.items()), self.precision, self.tape
+        return hashlib.sha256(repr((self.text, options, self.is_guarded)).encode()).hexdigest()[:24]
+
 
 class Kernel(_core.Kernel):
     """A function of a source. Calling it compiles what the arguments need, and runs it."""
@@ -39,8 +49,19 @@ class Kernel(_core.Kernel):
         super().__init__(module, name, source.device)
         self.__name__ = self.__qualname__ = name
         self.__doc__ = docstring or None
-        self._source = source
+        self._source, self._compiled = source, module
+        self._key = f"{name}@{source.digest}"
+        self._kinds = tuple(_core.parameter_kinds(self))
         self._names = tuple(name for name, _, _ in self._parameters(...))
+        _KERNELS[id(self)] = self
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        # Only torch.compile and subclasses come here: see keep_native_call below.
+        if "torch" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling():
+            from ._ops import call_from_dynamo
+
+            return call_from_dynamo(self, args, kwargs)
+        return super().__call__(*args, **kwargs)
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
         """What the call and its backward pass would do. Nothing runs.
@@ -104,6 +125,22 @@ class Kernel(_core.Kernel):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return getattr, (Module(self._source), self.__name__)
+
+
+_core.keep_native_call(Kernel)
+_KERNELS: WeakValueDictionary[int, Kernel] = WeakValueDictionary()
+
+
+@cache
+def find_kernel(key: str) -> Kernel:
+    """The kernel that a traced graph names. It is kept from then on, as the graph may be."""
+    for reference in _KERNELS.valuerefs():
+        if (kernel := reference()) is not None and getattr(kernel, "_key", None) == key:
+            return kernel
+    raise Error(
+        f"a graph calls the kernel {key}, which this process lacks; load its source first, "
+        "with the options that it was traced with"
+    )
 
 
 class Module:

@@ -8,11 +8,26 @@ from types import SimpleNamespace
 from typing import Any
 
 import torch
+import torch._subclasses.functional_tensor
 import torch.utils.dlpack
 
 from . import _core
 from ._core import Error
 from ._libraries import count_append
+
+# In the order of the runtime's own.
+DTYPES = (
+    torch.float32,
+    torch.float16,
+    torch.bfloat16,
+    torch.float64,
+    torch.bool,
+    torch.float8_e4m3fn,
+    torch.float8_e5m2,
+    torch.int8,
+    torch.int32,
+    torch.int64,
+)
 
 
 class NormfuseKernel(torch.autograd.Function):  # type: ignore[misc]
@@ -30,15 +45,37 @@ class NormfuseKernel(torch.autograd.Function):  # type: ignore[misc]
 NormfuseKernel._backward_cls.apply = _core.autograd_backward_method
 
 
-def _refuse_transforms() -> None:
+def _is_making_graph() -> bool:
     proxy = sys.modules.get("torch.fx.experimental.proxy_tensor")
-    if proxy and proxy.get_proxy_mode():
-        raise Error("a normfuse kernel cannot be traced into an FX graph")
+    return bool(proxy and proxy.get_proxy_mode())
+
+
+def is_traced(tensor: Any) -> bool:
+    """Whether it is a tracer's stand-in, with no elements."""
+    kinds = torch._subclasses.FakeTensor, torch._subclasses.functional_tensor.FunctionalTensor
+    return isinstance(tensor, kinds)
+
+
+def trace(kernel: Any, arguments: tuple[Any, ...], is_needed: bool = False) -> Any:
+    """Calls the kernel as an operator if a tracer must see it. Otherwise gives NotImplemented."""
+    if torch._C._are_functorch_transforms_active():
+        raise Error("a normfuse kernel cannot run under torch.func's transforms")
+    is_fake = torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
+    if not (is_needed or is_fake or _is_making_graph()):
+        return NotImplemented
+    from . import _ops
+
+    return _ops.trace(kernel, arguments)
+
+
+def _refuse_transforms() -> None:
+    if _is_making_graph():
+        raise Error("a StreamNorm cannot be traced into an FX graph")
     if torch._C._are_functorch_transforms_active():
         raise Error("a normfuse kernel cannot run under torch.func's transforms")
 
 
-def _restride(tensor: Any, strides: tuple[int, ...]) -> Any:
+def restride(tensor: Any, strides: tuple[int, ...]) -> Any:
     """A hook on saved tensors, as in offloading, may give one back with other strides."""
     distinct = tensor[tuple(slice(None) if stride else slice(1) for stride in strides)]
     copy = tensor.new_empty_strided(distinct.shape, strides).copy_(distinct)
@@ -71,18 +108,7 @@ _ADAPTER = SimpleNamespace(
     exchange=getattr(torch.Tensor, "__dlpack_c_exchange_api__", None),
     to_dlpack=torch.utils.dlpack.to_dlpack,
     current_stream=lambda ordinal: torch.cuda.current_stream(ordinal).cuda_stream,
-    dtypes=(
-        torch.float32,
-        torch.float16,
-        torch.bfloat16,
-        torch.float64,
-        torch.bool,
-        torch.float8_e4m3fn,
-        torch.float8_e5m2,
-        torch.int8,
-        torch.int32,
-        torch.int64,
-    ),
+    dtypes=DTYPES,
     devices=_Devices(),
     empty_strided=torch.empty_strided,
     # Inductor's own allocation skips the dispatcher, which is most of the public function's time.
@@ -90,7 +116,7 @@ _ADAPTER = SimpleNamespace(
     mark_changed=torch.autograd.graph.increment_version,
     count_append=count_append,
     widen=_widen,
-    restride=_restride,
+    restride=restride,
     get_num_threads=torch.get_num_threads,
     is_neg=torch.Tensor.is_neg,
     is_grad_enabled=torch.is_grad_enabled,
@@ -98,7 +124,7 @@ _ADAPTER = SimpleNamespace(
     count_modes=torch._C._len_torch_dispatch_stack,
     forward_ad=torch.autograd.forward_ad,
     is_transforming=torch._C._are_functorch_transforms_active,
-    refuse_transforms=_refuse_transforms,
+    trace=trace,
     # Function.apply adds only the support of those transforms.
     apply=super(torch.autograd.Function, NormfuseKernel).apply,
 )

@@ -162,21 +162,29 @@ def test_a_trace_never_takes_a_result_for_a_constant(norms):
     first, second = torch.ones(2, 4), torch.arange(8.0).reshape(2, 4)
     if hasattr(torch.jit, "trace"):
         assert_close(torch.jit.trace(lambda x: norms.rms(x), first)(second), rms(second))
-    with pytest.raises(nf.Error, match="FX graph"):
-        make_fx(lambda x: norms.rms(x))(first)
+    assert_close(make_fx(lambda x: norms.rms(x))(first)(second), rms(second))
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_torch_compile_runs_a_kernel_between_its_graphs(norms, leaves):
-    compiled = torch.compile(lambda x, w: norms.rms(x + 1, w) * 2, backend="aot_eager")
+def test_torch_compile_takes_a_kernel_into_its_graph(norms, leaves):
+    compiled = torch.compile(
+        lambda x, w: norms.rms(x + 1, w) * 2, backend="aot_eager", fullgraph=True
+    )
     inputs = leaves((3, 8), (8,))
     assert_close(gradients(compiled, *inputs), gradients(lambda x, w: rms(x + 1, w) * 2, *inputs))
 
 
-def fake_tensor():
-    from torch._subclasses import FakeTensorMode
+def test_a_fake_tensor_gives_a_fake_result(norms):
+    from torch._subclasses import FakeTensor, FakeTensorMode
 
-    return FakeTensorMode().from_tensor(torch.ones(3, 4))[1:]
+    y = norms.rms(FakeTensorMode().from_tensor(torch.ones(3, 4))[1:])
+    assert isinstance(y, FakeTensor) and y.shape == (2, 4)
+
+
+def wrapper_subclass():
+    from torch.testing._internal.two_tensor import TwoTensor
+
+    return TwoTensor(torch.ones(4), torch.ones(4))
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -187,7 +195,7 @@ def fake_tensor():
         lambda: torch.ones(4).to_sparse(),
         lambda: torch.nested.nested_tensor([torch.ones(4), torch.ones(3)]),
         lambda: torch.ones(4).to(torch.float8_e5m2),
-        fake_tensor,
+        wrapper_subclass,
     ],
 )
 def test_a_tensor_that_is_not_plain_memory_is_refused(norms, make):
