@@ -93,7 +93,11 @@ def test_autocast_gives_the_types_that_it_gave():
 def test_results_have_the_layout_that_they_had(norm):
     original, patched, _ = twins(norm)
     last = torch.randn(IMAGES).contiguous(memory_format=torch.channels_last)
-    for x in (last, torch.randn(3, 4, 8, 5).transpose(1, 2)):
+    for x in (
+        last,
+        torch.randn(3, 4, 8, 5).transpose(1, 2),
+        torch.randn(3, 5, 4, 8).transpose(1, 3),
+    ):
         wanted, got = original(x), patched(x)
         assert got.stride() == wanted.stride()
         assert_near(got, wanted, 1e-5)
@@ -272,7 +276,7 @@ def test_a_wrong_input_is_still_an_error(norm, x, error, text):
 
 
 def test_wrong_arguments():
-    with pytest.raises(nf.Error, match="model must be a torch.nn.Module, not dict"):
+    with pytest.raises(nf.Error, match=r"model must be a torch\.nn\.Module, not dict"):
         nft.patch({})
     with pytest.raises(nf.Error, match="tpu"):
         nft.patch(nn.Linear(2, 2), device="tpu")

@@ -19,14 +19,12 @@ from ._patch_samples import Kind
 from ._sync import shared_batch_norm
 
 _Tensor, _Parameter = torch.Tensor, torch.nn.Parameter
-_is_transforming = torch._C._are_functorch_transforms_active
-_is_autocasting = torch._C._is_any_autocast_enabled
 _F32_EPS, _F64_EPS = torch.finfo(torch.float32).eps, torch.finfo(torch.float64).eps
 
 
 def _prepare(norm: Any, plan: Plan, x: Any, statistic: Any) -> tuple[Any, Any, Any, int] | None:
     """The kernel's `x`, `w`, `b` and `result`."""
-    if (type(x) is not _Tensor and type(x) is not _Parameter) or x.is_nested or _is_transforming():
+    if (type(x) is not _Tensor and type(x) is not _Parameter) or x.is_nested:
         return None
     # Module.__getattr__ takes as long as the rest of this function.
     own, weight, bias = norm._parameters, plan.weight, plan.bias
@@ -36,7 +34,9 @@ def _prepare(norm: Any, plan: Plan, x: Any, statistic: Any) -> tuple[Any, Any, A
     if x.is_contiguous():
         layout = CONTIGUOUS
     else:
-        layout = CHANNELS_LAST if rank > 3 and x.stride(1) == 1 else STRIDED
+        steps = x.stride()
+        is_last = rank > 3 and steps[1] == 1 and steps[0] >= steps[2] >= steps[-2] >= steps[-1]
+        layout = CHANNELS_LAST if is_last else STRIDED
     route = route_of(
         plan,
         x.dtype,
@@ -46,7 +46,6 @@ def _prepare(norm: Any, plan: Plan, x: Any, statistic: Any) -> tuple[Any, Any, A
         rank,
         layout,
         x.device,
-        _is_autocasting() and torch.is_autocast_enabled("cuda" if x.is_cuda else "cpu"),
     )
     if route is None:
         return None
@@ -171,7 +170,7 @@ def _is_watched(module: Any) -> bool:
     )
 
 
-def call_pair(after: Any, norm: Any, x: Any) -> Any:
+def call_pair(after: Any, norm: Any, x: Any, **options: Any) -> Any:
     """`after(norm(x))` for any two callables; one kernel if nothing could tell the difference."""
     activation = activation_of(after)
     if (
@@ -188,7 +187,7 @@ def call_pair(after: Any, norm: Any, x: Any) -> Any:
         y = norm._normfuse_run(x, activation)
         if y is not None:
             return y
-    return after(norm(x))
+    return after(norm(x), **options)
 
 
 def run_in_sequence(self: Any, input: Any) -> Any:

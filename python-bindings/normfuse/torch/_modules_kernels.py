@@ -143,6 +143,6 @@ def input_gradient(
 
 
 @cache
-def load(device: str | None, is_for_proofs: bool = False) -> Module:
+def load(device: str | None, is_for_proofs: bool) -> Module:
     """A kernel compiles in only the first few sizes it meets, so proofs use a copy of their own."""
     return parse(_SOURCE, device, filename="normfuse.torch")

@@ -17,6 +17,10 @@ CONTIGUOUS, CHANNELS_LAST, STRIDED = range(3)
 # The kernel's `result`, and whether the input must first be made contiguous.
 Route = tuple[int, bool]
 
+_DEVICES = ("cpu", "cuda")
+_is_transforming = torch._C._are_functorch_transforms_active
+_is_autocasting = torch._C._is_any_autocast_enabled
+
 
 class Plan:
     """Norms with equal settings share one."""
@@ -55,6 +59,11 @@ class Plan:
 
 
 def route_of(plan: Plan, *case: Any) -> Route | None:
+    """`case` is as in `_ask_the_original`, up to the device."""
+    if _is_transforming():
+        return None
+    if _is_autocasting() and case[-1].type in _DEVICES:
+        case += (torch.is_autocast_enabled(case[-1].type),)
     try:
         return plan.routes[case]
     except KeyError:
@@ -74,14 +83,14 @@ def _ask_the_original(
     rank: int,
     layout: int,
     device: Any,
-    is_autocasting: bool,
+    is_autocasting: bool = False,
 ) -> Route | None:
     """The result's type and layout depend on all of these, in ways that only PyTorch knows."""
     floats = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
     types = [kind for kind in (x_type, weight_type, bias_type, statistics_type) if kind is not None]
     formula = plan.formula
     lowest = len(formula.shape) if formula.kind == "rows" else 2
-    if device.type not in ("cpu", "cuda") or not lowest <= rank <= 7 or set(types) - set(floats):
+    if device.type not in _DEVICES or not lowest <= rank <= 7 or set(types) - set(floats):
         return None
 
     with (

@@ -12,11 +12,11 @@ import torch
 from torch import nn
 
 from .._core import Error
-from ._modules import activation_of
+from ._modules import activation_of, call_pair
 from ._modules_kernels import NO_ACTIVATION, RELU, SILU, load
 from ._modules_plan import Plan
 from ._patch_classes import assign, is_patched, original_class
-from ._patch_flow import Site, resolve, sites_in
+from ._patch_flow import PAIR_METHOD, Site, resolve, sites_in
 from ._patch_match import NotANorm, formula_of, is_called_a_norm
 from ._patch_proof import prove
 from ._patch_report import PatchReport
@@ -85,9 +85,13 @@ def unpatch(model: Any) -> None:
 
 
 def _restore(module: Any) -> None:
-    if is_patched(module):
-        assign(module, None)
-        vars(module).pop("_normfuse", None)
+    if not is_patched(module):
+        return
+    assign(module, None)
+    vars(module).pop("_normfuse", None)
+    if "forward" in vars(module):
+        # A wrapper on the instance still holds the patched forward, which reads these.
+        vars(module).update({"_normfuse": None, PAIR_METHOD: call_pair})
 
 
 def _modules_of(model: Any) -> dict[str, Any]:
@@ -139,13 +143,20 @@ class _Planner:
     """Proves each distinct norm once: a model has many norms, and few that differ."""
 
     def __init__(self, device: str | None, sharing: Sharing | None) -> None:
-        load(device)  # A wrong name is an error even for a model with no norms.
+        load(device, False)  # A wrong name is an error even for a model with no norms.
+        self._card = device if device is not None and device.startswith("cuda") else None
+        if self._card is not None and not torch.cuda.is_available():
+            raise Error(f'device is "{device}", but PyTorch finds no card')
         self._device, self._sharing, self._own_groups = device, sharing, Sharing()
         self._outcomes: dict[tuple[Any, ...], Plan | Mismatch] = {}
 
     def plan(self, module: Any, activations: tuple[int, ...]) -> Plan:
         kind = original_class(module)
         if (obstacle := _obstacle_in(module, kind)) is not None:
+            if is_patched(module) and "_normfuse" in vars(module):
+                earlier: Plan = module._normfuse
+                if self._sharing is None or earlier.formula.kind != "batch" or earlier.sharing:
+                    return earlier
             raise Mismatch(obstacle) if is_called_a_norm(kind) else NotANorm
         tensors = {**module._parameters, **module._buffers}
         place = next((t.device for t in tensors.values() if t is not None and t.is_cuda), "cpu")
@@ -159,7 +170,7 @@ class _Planner:
             try:
                 prototype = stand_in(module, kind)
                 plan = Plan(formula_of(prototype), prototype, activations, sharing, self._device)
-                prove(plan, "cuda" if (self._device or "").startswith("cuda") else place)
+                prove(plan, self._card or place)
                 self._outcomes[key] = plan
             except Mismatch as why:
                 self._outcomes[key] = why

@@ -70,11 +70,14 @@ def _norm_members(base: Any, kind: Kind) -> dict[str, Any]:
     keyword = code.co_varnames[1] if code.co_argcount > 1 else None
 
     def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
-        y = None
-        if len(args) == 1 and not kwargs:
+        if self._normfuse is None:
+            y = None
+        elif len(args) == 1 and not kwargs:
             y = run(self, args[0], NO_ACTIVATION)
         elif not args and len(kwargs) == 1 and keyword in kwargs:
             y = run(self, kwargs[keyword], NO_ACTIVATION)
+        else:
+            y = None
         return original(self, *args, **kwargs) if y is None else y
 
     def initialize(self: Any, *args: Any, **kwargs: Any) -> None:

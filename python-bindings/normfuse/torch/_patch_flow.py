@@ -74,8 +74,8 @@ def _parse(forward: Any) -> tuple[ast.Module, ast.FunctionDef] | None:
     tree = ast.parse(text)
     for node in ast.walk(tree):
         if isinstance(node, ast.FunctionDef) and node.name == code.co_name:
-            lines = (part.lineno for part in (*node.decorator_list, node))
-            if min(lines) == code.co_firstlineno:
+            lines = [decorator.lineno for decorator in node.decorator_list]
+            if min(lines, default=node.lineno) == code.co_firstlineno:
                 return tree, node
     return None
 
@@ -137,17 +137,17 @@ class _Rewriter:
     def _join_calls(self, outer: ast.Call, inner: ast.expr) -> None:
         if (site := self._site(outer, inner)) is not None and self._accepts(site):
             assert isinstance(inner, ast.Call)
-            outer.args, outer.keywords = [outer.func, inner.func, inner.args[0]], []
+            outer.args = [outer.func, inner.func, inner.args[0]]
             outer.func = ast.Attribute(ast.Name(self._self, ast.Load()), PAIR_METHOD, ast.Load())
 
     def _join_statements(self, block: list[ast.stmt]) -> None:
         """Turns `h = norm(x); h = act(h)` into `h = act(norm(x))`."""
         for index in reversed(range(1, len(block))):
-            name = self._consumed_by(block[index])
+            name = self._consumed_by(block[index], block[index - 1])
             if name is not None and (joined := self._sunk([block[index - 1]], block[index], name)):
                 block[index - 1 : index + 1] = joined
 
-    def _consumed_by(self, statement: ast.stmt) -> str | None:
+    def _consumed_by(self, statement: ast.stmt, previous: ast.stmt) -> str | None:
         """The variable that a statement passes to a call, if nothing else reads that value."""
         if not isinstance(statement, ast.Assign | ast.Return):
             return None
@@ -156,7 +156,9 @@ class _Rewriter:
             return None
         name = call.args[0].id
         is_overwritten = _assigned_by(statement) == name
-        is_read_once = sum(other.id == name for other in self._names) == 2
+        # After an `if`, a loop's next round could read the value again.
+        mentions = sum(other.id == name for other in self._names)
+        is_read_once = mentions == 2 and _assigned_by(previous) == name
         has_finally = any(getattr(node, "finalbody", None) for node in ast.walk(self._definition))
         is_last = isinstance(statement, ast.Return) and not has_finally
         return (
@@ -164,7 +166,7 @@ class _Rewriter:
         )
 
     def _sunk(self, block: list[ast.stmt], use: Any, name: str) -> list[ast.stmt] | None:
-        """The block and then `use`, joined with the norms that end its branches; None if none do."""
+        """The block and then `use`, joined with the norms that end its branches, if any do."""
         last = block[-1] if block else None
         if isinstance(last, ast.If):
             body, orelse = self._sunk(last.body, use, name), self._sunk(last.orelse, use, name)
@@ -189,7 +191,7 @@ class _Rewriter:
         norm, activation = self._dotted(inner.func), self._dotted(outer.func)
         if norm is None or activation is None or not norm.startswith(f"{self._self}."):
             return None
-        # A function's `inplace` cannot be seen, as its argument is not read again.
+        # A function's `inplace` changes no value.
         is_function = not activation.startswith(f"{self._self}.")
         for keyword in outer.keywords:
             if not (

@@ -74,7 +74,7 @@ def _infer(prototype: Any, watch: Watch) -> Formula:
     else:
         sources = [{"eps_name": "eps"}]
     for outline, source in product(outlines, sources):
-        formula = replace(outline, **source)
+        formula: Formula = replace(outline, **source)
         if _fits(prototype, formula):
             roundings = (UNROUNDED, AS_INPUT, AS_WEIGHT) if formula.kind == "rows" else (UNROUNDED,)
             variants = (replace(formula, rounding=rounding) for rounding in roundings)

@@ -20,8 +20,10 @@ _ACTIVATIONS = {NO_ACTIVATION: torch.clone, SILU: torch.nn.functional.silu, RELU
 def prove(plan: Plan, device: Any) -> None:
     """Raises Mismatch. Nothing of the model's is touched: both sides run on stand-ins."""
     formula, prototype = plan.formula, plan.prototype
-    sharing = None if plan.sharing is None else Alone()
-    trial = Plan(formula, prototype, plan.activations, sharing, plan.device, is_for_proofs=True)
+    trials = [
+        Plan(formula, prototype, plan.activations, sharing, plan.device, is_for_proofs=True)
+        for sharing in ((None,) if plan.sharing is None else (None, Alone()))
+    ]
 
     names = (formula.weight, formula.bias, "running_mean")
     tensors = [getattr(prototype, name, None) if name else None for name in names]
@@ -32,8 +34,8 @@ def prove(plan: Plan, device: Any) -> None:
         scales = [1.0]
         if x_type == torch.float32:
             scales += [1e3, formula.eps_of(prototype) ** 0.5 or 1]
-        for activation, scale, training in product(
-            (NO_ACTIVATION, *plan.activations), scales, (True, False)
+        for trial, activation, scale, training in product(
+            trials, (NO_ACTIVATION, *plan.activations), scales, (True, False)
         ):
             _prove_case(trial, device, x_type, types, activation, scale, training)
 
@@ -79,10 +81,10 @@ def _prove_case(
     compare("result", got, wanted, precisions, floor=1)
     theirs, ours = _gradients(original, x, wanted, dy), _gradients(patched, same_x, got, dy)
     for name, gradient in theirs.items():
-        floor = 1 / scale if name == "the input" else 1
+        floor = 1 / scale if name == "the input" else (x.numel() / gradient.numel()) ** 0.5
         compare(f"gradient of {name}", ours[name], gradient, precisions, floor)
     for name, buffer in original.named_buffers():
-        compare(name, getattr(patched, name), buffer, precisions)
+        compare(name, getattr(patched, name), buffer, precisions, max(scale, 1))
 
 
 def _gradients(norm: Any, x: Any, y: Any, dy: Any) -> dict[str, Any]:

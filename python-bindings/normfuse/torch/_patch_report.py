@@ -11,7 +11,7 @@ _NAMES_SHOWN = 3
 
 @dataclass(repr=False)
 class PatchReport:
-    """By the names of `named_modules`: each swapped norm's formula, and why the others were left."""
+    """By the names of `named_modules`: each swapped norm's formula, and why others were left."""
 
     changed: dict[str, str] = field(default_factory=dict)
     left: dict[str, str] = field(default_factory=dict)

@@ -55,7 +55,8 @@ class Formula:
 
     def evaluate(self, norm: Any, x: Any) -> Any:
         """An inferred formula in PyTorch's f64, which needs no compilation."""
-        w, b = (name and getattr(norm, name) for name in (self.weight, self.bias))
+        w: Any = getattr(norm, self.weight) if self.weight else None
+        b: Any = getattr(norm, self.bias) if self.bias else None
         y, shape = x.double(), [-1]
         if self.kind == "groups":
             y, shape = y.reshape(len(x), norm.num_groups, -1), [-1] + [1] * (x.dim() - 2)
