@@ -230,7 +230,8 @@ def test_a_residual_block_with_its_changes_in_place(training, layout):
         x = x.detach().contiguous(memory_format=layout).requires_grad_()
         return [x, w, g, torch.randn(4), torch.rand(4) + 1]
 
-    assert left_by(check(step, make, 1e-4)) == ["conv2d"]
+    report = check(step, make, 1e-4)
+    assert set(left_by(report)) <= {"conv2d", "mul", "add"} and "conv2d" in left_by(report)
 
 
 def changes_an_input(x, w, total):
@@ -265,6 +266,18 @@ def changes_what_a_kernel_read(x, w, total):
     return z, y.add_(1)
 
 
+def changes_what_a_later_kernel_would_read(x, w, total):
+    y = x.cumsum(0)
+    z = y.exp() + w
+    y.mul_(0.5)
+    return z + 1, y
+
+
+def updates_statistics_that_a_kernel_read(x, w, total):
+    y = (x + total).tanh()
+    return y, torch.batch_norm(x, w, None, total, total * 1, True, 0.5, 1e-5, False).detach()
+
+
 def changes_with_no_gradient(x, w, total):
     y = x * w + 1
     with torch.no_grad():
@@ -293,6 +306,8 @@ def changes_strides(x, w, total):
         changes_a_base,
         assigns,
         changes_what_a_kernel_read,
+        changes_what_a_later_kernel_would_read,
+        updates_statistics_that_a_kernel_read,
         changes_with_no_gradient,
         switches_gradients_off,
         changes_strides,

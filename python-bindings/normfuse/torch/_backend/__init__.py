@@ -1,4 +1,4 @@
-"""The backend of `torch.compile`: kernels for what the language can say, and PyTorch for the rest."""
+"""The backend of `torch.compile`: kernels for what the language can say, PyTorch for the rest."""
 
 from __future__ import annotations
 

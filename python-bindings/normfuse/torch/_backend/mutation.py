@@ -8,9 +8,11 @@ from typing import Any
 
 from torch.utils._pytree import tree_leaves
 
+from .report import name_of
 from .translation import Translation, is_pytorchs_own
 from .values import example_of, storage_of
 
+_CHANGED_LATER = "its tensor is later changed in place"
 _AUGMENTED = "add sub mul truediv floordiv mod pow and or xor lshift rshift matmul"
 _ASSIGNING = {operator.setitem, *(getattr(operator, "i" + name) for name in _AUGMENTED.split())}
 
@@ -26,14 +28,22 @@ def targets_of(node: Any, translation: Translation | None) -> list[Any]:
         return [translation.overwritten] if translation.overwritten else []
     if node.op not in ("call_function", "call_method"):
         return []
-    name = node.target if isinstance(node.target, str) else getattr(node.target, "__name__", "")
-    name = name.partition(".")[0]
+    name = name_of(node).partition(".")[0]
     is_in_place = name.endswith("_") and not name.endswith("__") and name not in ("and_", "or_")
     if is_in_place or node.target in _ASSIGNING or node.kwargs.get("inplace") is True:
         changed = node.args[:1]
     else:
         changed = node.kwargs.get("out", ())
     return [each for each in tree_leaves(changed) if each in node.all_input_nodes]
+
+
+def _statistics_of(node: Any, translation: Translation | None) -> list[Any]:
+    """What the node may update as batch norm does, unknown to its schema and to autograd."""
+    if translation is not None:
+        return [each.node for each in translation.inputs if each.is_state]
+    if not any(norm in name_of(node) for norm in ("batch_norm", "instance_norm")):
+        return []
+    return [each for each in node.all_input_nodes if getattr(example_of(each), "ndim", 0) == 1]
 
 
 def _is_private(node: Any, target: Any, aliases: list[Any], place: dict[Any, int]) -> bool:
@@ -72,8 +82,14 @@ def resolve(graph: Any, translations: dict[Any, Translation]) -> dict[Any, str]:
                 continue
             for alias in earlier:
                 touching = alias, *(user for user in alias.users if place[user] < place[node])
-                kept.update(dict.fromkeys(touching, "its tensor is later changed in place"))
+                kept.update(dict.fromkeys(touching, _CHANGED_LATER))
             kept[node] = "it changes in place a tensor that is also known by another name"
+        for target in _statistics_of(node, translation):
+            for alias in (each for storage in storages_of(target) for each in aliases[storage]):
+                for user in alias.users:
+                    updates = _statistics_of(user, translations.get(user))
+                    if place[user] < place[node] and alias not in updates:
+                        kept[user] = _CHANGED_LATER
         for storage in storages_of(node):
             aliases[storage].append(node)
     return kept

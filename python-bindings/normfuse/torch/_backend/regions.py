@@ -94,15 +94,12 @@ def partition(graph: Any, translations: dict[Any, Translation]) -> list[Region]:
             # No schema says that batch norm writes to its arguments, so any of them may change.
             close([r for r in growing if r.members.keys() & sources or r.reads(read)])
             continue
-        states = {s for each in translation.inputs if each.is_state for s in storages_of(each.node)}
-        close([r for r in growing if r.reads(read, only_states=True) or r.reads(states)])
-        close(
-            [
-                r
-                for r in growing
-                if any(x.is_state and x.node in r.members for x in translation.inputs)
-            ]
-        )
+        # If its region is later given back to PyTorch, the node does change these in place.
+        states = {each.node for each in translation.inputs if each.is_state}
+        changed = states | {translation.overwritten} - {None}
+        written = {storage for each in changed for storage in storages_of(each)}
+        close([r for r in growing if r.reads(written) or r.reads(read, only_states=True)])
+        close([r for r in growing if r.members.keys() & states])
 
         producers = [region for region in growing if region.members.keys() & sources]
         if translation.is_view and not producers:

@@ -1,4 +1,4 @@
-"""Puts a kernel's call in the place of each region. Autograd then runs its derived backward pass."""
+"""Puts a kernel's call in the place of each region. Autograd runs its derived backward pass."""
 
 from __future__ import annotations
 
@@ -126,7 +126,7 @@ class Rewriter:
 
         def stand_in(argument: Any) -> Any:
             if isinstance(argument, Ruler):
-                return make_ruler(example_of(argument.node), example_of(function.results[0]))
+                return make_ruler(example_of(argument.node), fresh(example_of(function.results[0])))
             example = 0 if isinstance(argument, Seed) else example_of(argument)
             if not isinstance(example, torch.Tensor):
                 return example
@@ -150,7 +150,7 @@ class Rewriter:
                 translation = self._translations.get(node)
                 target = translation.overwritten if translation else None
                 if target and mutation.storages_of(target) & read_by_kernels:
-                    # Only this node reads it from here on, and a backward kernel needs it as it was.
+                    # No later node reads it, and a backward kernel needs the old value.
                     for source in node.all_input_nodes:
                         if example_of(source) is example_of(target):
                             copies[source] = graph.call_method("clone", (copies[source],))

@@ -1,0 +1,203 @@
+"""Times a training step of whole models: eager, patched, with normfuse's backend, and Inductor.
+
+Outputs and gradients are first compared with those in float64. The ways take turns in one process,
+so that a change in the machine's speed meets them all. Needs transformers and diffusers, and
+downloads the weights from Hugging Face; the VAE's are random.
+"""
+
+from __future__ import annotations
+
+import argparse
+import copy
+import gc
+import json
+import math
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.profiler import ProfilerActivity, profile
+
+import normfuse.torch
+
+WAYS = ("eager", "patched", "backend", "inductor")
+COLUMNS = (
+    "Model",
+    "Way",
+    "Step, ms",
+    "Speed",
+    "Peak, MiB",
+    "First step, s",
+    "Output error",
+    "Gradient error",
+)
+
+
+@dataclass
+class Job:
+    model: Any
+    inputs: dict[str, Any]
+    outputs_of: Callable[[Any], tuple[Any, Any]] = lambda found: (found.loss, found.logits)
+
+
+def language_model(name: str, small: bool) -> Job:
+    import transformers
+
+    config = transformers.AutoConfig.from_pretrained(name, use_cache=False)
+    kind = "AutoModelForSeq2SeqLM" if config.is_encoder_decoder else "AutoModelForCausalLM"
+    model = getattr(transformers, kind).from_pretrained(name, config=config, dtype=torch.float32)
+    tokens = torch.randint(1000, 20000, (1, 16) if small else (4, 128))
+    # In this mode there is no dropout, so the results can be compared.
+    return Job(model.eval(), {"input_ids": tokens, "labels": tokens})
+
+
+def resnet(small: bool) -> Job:
+    import transformers
+
+    model = transformers.AutoModelForImageClassification.from_pretrained("microsoft/resnet-50")
+    images = torch.randn((2, 3, 64, 64) if small else (8, 3, 224, 224))
+    return Job(model.train(), {"pixel_values": images, "labels": torch.arange(len(images))})
+
+
+def vae(small: bool) -> Job:
+    from diffusers.models.autoencoders.vae import Decoder
+
+    blocks = ("UpDecoderBlock2D",) * 2
+    model = Decoder(4, 3, blocks, (32, 32) if small else (64, 128), layers_per_block=1)
+    latents = torch.randn((1, 4, 8, 8) if small else (2, 4, 48, 48))
+    return Job(model.train(), {"sample": latents}, lambda image: (image.square().mean(), image))
+
+
+MODELS: dict[str, Callable[[bool], Job]] = {
+    "gpt2": lambda small: language_model("openai-community/gpt2", small),
+    "t5-small": lambda small: language_model("google-t5/t5-small", small),
+    "smollm2": lambda small: language_model("HuggingFaceTB/SmolLM2-135M-Instruct", small),
+    "resnet-50": resnet,
+    "vae": vae,
+}
+
+
+@dataclass
+class Figures:
+    first_step_seconds: float
+    output_error: float
+    gradient_error: float
+    peak_mib: float = 0
+    seconds: list[float] = field(default_factory=list)
+
+
+class Runner:
+    def __init__(self, job: Job, way: str) -> None:
+        self.job, self.model = job, copy.deepcopy(job.model)
+        if way == "patched":
+            normfuse.torch.patch(self.model)
+        backend = {"backend": "normfuse", "inductor": "inductor"}.get(way)
+        self.call = torch.compile(self.model, backend=backend) if backend else self.model
+
+    def step(self) -> tuple[Any, tuple[Any, ...]]:
+        loss, output = self.job.outputs_of(self.call(**self.job.inputs))
+        return output.detach(), torch.autograd.grad(loss, list(self.model.parameters()))
+
+    def timed_step(self) -> tuple[float, tuple[Any, tuple[Any, ...]]]:
+        wait = torch.cuda.synchronize if next(self.model.parameters()).is_cuda else lambda: None
+        wait()
+        start = time.perf_counter()
+        found = self.step()
+        wait()
+        return time.perf_counter() - start, found
+
+    def peak_mib(self) -> float:
+        """The most that a step has allocated at once: activations, gradients and scratch."""
+        gc.collect()
+        with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as trace:
+            self.step()
+        events = [e for e in trace.profiler.kineto_results.events() if e.name() == "[memory]"]
+        held = peak = 0
+        for event in sorted(events, key=lambda event: event.start_ns()):
+            held += event.nbytes()
+            peak = max(peak, held)
+        return peak / 2**20
+
+
+def distance(found: tuple[Any, ...], exact: tuple[Any, ...]) -> float:
+    """The length of the difference, relative to that of `exact`."""
+    error = sum(float((a - b).double().square().sum()) for a, b in zip(found, exact, strict=True))
+    return math.sqrt(error / sum(float(b.double().square().sum()) for b in exact))
+
+
+def measure(job: Job, ways: list[str], rounds: int) -> dict[str, Figures]:
+    wide = {k: v.double() if v.is_floating_point() else v for k, v in job.inputs.items()}
+    output, gradients = Runner(
+        Job(copy.deepcopy(job.model).double(), wide, job.outputs_of), "eager"
+    ).step()
+    runners, figures = {way: Runner(job, way) for way in ways}, {}
+    for way, runner in runners.items():
+        print(f"  {way}: first step", file=sys.stderr, flush=True)
+        seconds, (own_output, own_gradients) = runner.timed_step()
+        errors = distance((own_output,), (output,)), distance(own_gradients, gradients)
+        figures[way] = Figures(seconds, *errors)
+    del output, gradients, own_output, own_gradients
+    for way, runner in runners.items():
+        figures[way].peak_mib = runner.peak_mib()
+    for turn in range(rounds):
+        print(f"  round {turn + 1} of {rounds}", file=sys.stderr, flush=True)
+        for way, runner in runners.items():
+            figures[way].seconds.append(runner.timed_step()[0])
+    return figures
+
+
+def is_within_rounding(own: Figures, eager: Figures) -> bool:
+    """Where f32 itself is far from f64, as behind many ReLUs, eager's error is the measure."""
+    pairs = (own.output_error, eager.output_error), (own.gradient_error, eager.gradient_error)
+    return all(error <= max(1e-5, 3 * usual) for error, usual in pairs)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", metavar="MODEL", help=", ".join(MODELS))
+    parser.add_argument("--ways", nargs="+", choices=WAYS[1:], default=WAYS[1:])
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--small", action="store_true", help="tiny inputs, to try the script")
+    parser.add_argument("--json", type=Path)
+    options = parser.parse_args()
+    if unknown := set(options.models) - set(MODELS):
+        parser.error(f"there is no model {unknown.pop()}")
+
+    rows, is_right = {}, True
+    print(f"| {' | '.join(COLUMNS)} |\n{'|---' * len(COLUMNS)}|")
+    for name in options.models or MODELS:
+        print(name, file=sys.stderr, flush=True)
+        torch.manual_seed(0)
+        torch.compiler.reset()
+        job = MODELS[name](options.small)
+        job.model.to(options.device)
+        job.inputs = {key: tensor.to(options.device) for key, tensor in job.inputs.items()}
+        figures = measure(job, ["eager", *options.ways], options.rounds)
+        eager = figures["eager"]
+        for way, own in figures.items():
+            speed = statistics.median(
+                a / b for a, b in zip(eager.seconds, own.seconds, strict=True)
+            )
+            print(
+                f"| {name} | {way} | {statistics.median(own.seconds) * 1e3:.0f} | {speed:.2f} "
+                f"| {own.peak_mib:.0f} | {own.first_step_seconds:.0f} "
+                f"| {own.output_error:.0e} | {own.gradient_error:.0e} |",
+                flush=True,
+            )
+            if way != "inductor" and not is_within_rounding(own, eager):
+                print(f"error: {name}, {way}, differs from eager", file=sys.stderr)
+                is_right = False
+        rows[name] = {way: asdict(own) for way, own in figures.items()}
+    if options.json:
+        options.json.write_text(json.dumps(rows, indent=1))
+    return 0 if is_right else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
