@@ -1,7 +1,8 @@
 #include "Allocations.h"
 #include "Fixture.h"
 
-#include "normfuse/Runtime/CAPI.h"
+#include "normfuse/Runtime/C/Handles.h"
+#include "normfuse/Simulator/Simulator.h"
 
 namespace nf::test {
 namespace {
@@ -94,6 +95,38 @@ TEST_F(CAPI, ADenseCallNeedsOnlyAddressesAndAllocatesNothingOnceItIsKnown) {
   EXPECT_EQ(nf_run_dense(function, device, &backward, &resources), NF_INVALID_ARGUMENT);
   backward.outputs = nullptr;
   EXPECT_EQ(nf_run_dense(function, device, &backward, &resources), NF_NULL_POINTER);
+}
+
+TEST_F(CAPI, ADenseCallRunsInACardsMemoryWithTheWorkspaceThatWasMeasured) {
+  sim::Simulator simulator({sim::Card::sm90(4)});
+  const nf_device card{Device::cuda(simulator.driver())};
+  nf_function local{must(must(Bundle::load(kFixture)).function("rms"))};
+  const Rms large(137);
+  auto upload = [&](const TensorView &view) { return must(Tensor::upload(card.value, view)); };
+  const Tensor x = upload(large.matrix(large.x)), w = upload(large.vector(large.w));
+  const Tensor dy = upload(large.matrix(large.dy)), y = upload(large.matrix(large.x));
+  const Tensor dx = upload(large.matrix(large.x)), dw = upload(large.vector(large.w));
+  arguments[0] = argumentOf(x);
+  arguments[1] = argumentOf(w);
+  void *const results[] = {y.data}, *const gradients[] = {dx.data, dw.data, nullptr};
+  const void *const cotangents[] = {dy.data};
+  const nf_dense_call forward{arguments, 3, 0b11, results, 1};
+  const nf_dense_call backward{arguments, 3, 0b11, gradients, 3, cotangents, 1};
+
+  nf_needs needs{};
+  ASSERT_EQ(nf_measure_dense(&local, &card, &forward, &needs), NF_OK) << nf_last_error();
+  ASSERT_GT(needs.workspace_bytes, 0U);
+  const Buffer tape = must(Buffer::allocate(card.value, needs.tape_bytes));
+  const Buffer workspace = must(Buffer::allocate(card.value, needs.workspace_bytes));
+  const nf_resources resources{nullptr, tape.data(), tape.bytes(), workspace.data(),
+                               workspace.bytes()};
+  ASSERT_EQ(nf_run_dense(&local, &card, &forward, &resources), NF_OK) << nf_last_error();
+  ASSERT_EQ(nf_run_dense(&local, &card, &backward, &resources), NF_OK) << nf_last_error();
+  for (const auto &[got, expected] : {std::pair(y, large.y), {dx, large.dx}, {dw, large.dw}}) {
+    const Tensor host = must(Tensor::download(card.value, got));
+    const auto *first = static_cast<const float *>(host.data);
+    EXPECT_THAT(Floats(first, first + host.elementCount()), isNear(expected));
+  }
 }
 
 TEST_F(CAPI, TheSecondPhaseAllocatesNothingAndTakesAnyWorkspace) {

@@ -137,7 +137,7 @@ int nf_run(nf_function *function, const nf_device *device, const nf_call *call,
 int nf_run_dense(nf_function *function, const nf_device *device, const nf_dense_call *call,
                  const nf_resources *resources);
 /// The memory that serves every pass with these arguments: plain, forward, backward and, if the
-/// call says so, accumulating. Outputs and cotangents are taken to start at multiples of 64 bytes.
+/// call says so, accumulating. It ignores the call's outputs and cotangents.
 int nf_measure_dense(nf_function *function, const nf_device *device, const nf_dense_call *call,
                      nf_needs *needs);
 

@@ -20,7 +20,7 @@ TensorView denseIn(const std::vector<int> &order, TensorView view) {
   return view;
 }
 
-/// Describes the tensors of a dense call, at the addresses given or else at aligned ones.
+/// Describes the tensors of a dense call, at the addresses given or else at imagined ones.
 class DenseCall {
 public:
   DenseCall(Function &function, const Device &device, std::span<const Argument> arguments)
@@ -30,14 +30,12 @@ public:
     return function_.prepare({arguments_, gradients}, device_);
   }
 
-  /// Calls `use` with the forward call and its plan.
+  /// Calls `use` with the forward call and its plan. `aligned` tells the results' shapes.
   template <typename Use>
-  Status forward(const nf_dense_call &given, Use use) const {
-    NF_ASSIGN(aligned, prepareForward(given.gradients));
-    NF_TRY(checkCount("outputs", given.output_count, aligned->outputs().size()));
-    Scratch<Argument> results(given.output_count);
-    for (const Plan::Output &result : aligned->outputs())
-      results[result.index] = at(given.outputs[result.index], result.view);
+  Status forward(const nf_dense_call &given, const Plan &aligned, Use use) const {
+    Scratch<Argument> results(aligned.outputs().size());
+    for (const Plan::Output &result : aligned.outputs())
+      results[result.index] = at(given.outputs, result.index, result.view);
     return withPlan({arguments_, given.gradients, results}, use);
   }
 
@@ -49,9 +47,9 @@ public:
     for (const Plan::Output &result : forward.outputs()) {
       if (!variant.isResultDifferentiable[result.index])
         continue;
-      Argument &cotangent = cotangents[result.index];
-      cotangent = at(given.cotangents ? given.cotangents[result.index] : nullptr, result.view);
-      cotangent.tensor.dtype = usualCotangentType(result.view.dtype, variant.signature);
+      TensorView view = result.view;
+      view.dtype = usualCotangentType(view.dtype, variant.signature);
+      cotangents[result.index] = at(given.cotangents, result.index, view);
     }
     const ParameterSet caches = function_.caches(arguments_);
     for (size_t i = 0; i < std::min(arguments_.size(), kMaxParameters); ++i) {
@@ -60,7 +58,7 @@ public:
         continue;
       TensorView view = denseIn(form->layout.order, arguments_[i].tensor);
       view.dtype = contains(caches, i) ? usualCacheGradientType(view.dtype) : view.dtype;
-      gradients[i] = at(given.outputs ? given.outputs[i] : nullptr, view);
+      gradients[i] = at(given.outputs, i, view);
     }
     const ParameterSet added = given.accumulate ? given.gradients : caches & given.gradients;
     return withPlan({arguments_, given.gradients, gradients, &forward, cotangents, added}, use);
@@ -68,33 +66,48 @@ public:
 
   Status run(const nf_dense_call &given, const Resources &resources) const {
     auto launch = [&](const Call &call, const Plan &plan) { return plan.run(call, resources); };
-    if (!given.cotangents)
-      return forward(given, launch);
     NF_ASSIGN(plan, prepareForward(given.gradients));
+    if (!given.cotangents) {
+      NF_TRY(checkCount("outputs", given.output_count, plan->outputs().size()));
+      return forward(given, *plan, launch);
+    }
     NF_TRY(checkCount("outputs", given.output_count, arguments_.size()));
     NF_TRY(checkCount("cotangents", given.cotangent_count, plan->outputs().size()));
     return backward(given, *plan, launch);
   }
 
+  /// Raises `needs` to what each pass needs.
   Status measure(ParameterSet gradients, bool accumulate, nf_needs &needs) const {
-    NF_ASSIGN(plain, prepareForward(0));
-    needs = {plain->tapeBytes(), plain->workspaceBytes()};
-    if (gradients == 0)
-      return {};
-    NF_ASSIGN(taped, prepareForward(gradients));
-    needs = {taped->tapeBytes(), std::max(needs.workspace_bytes, taped->workspaceBytes())};
     auto widen = [&](const Call &, const Plan &plan) {
+      needs.tape_bytes = std::max(needs.tape_bytes, plan.tapeBytes());
       needs.workspace_bytes = std::max(needs.workspace_bytes, plan.workspaceBytes());
       return Status();
     };
+    NF_ASSIGN(plain, prepareForward(0));
+    NF_TRY(forward({}, *plain, widen));
+    if (gradients == 0)
+      return {};
+    NF_ASSIGN(taped, prepareForward(gradients));
+    NF_TRY(forward({.gradients = gradients}, *taped, widen));
     NF_TRY(backward({.gradients = gradients}, *taped, widen));
     return accumulate ? backward({.gradients = gradients, .accumulate = 1}, *taped, widen)
                       : Status();
   }
 
+  /// The same calls with odd addresses, which other programs serve, for the tensors that have none.
+  /// They lie beside an argument, since a card refuses others, and nothing is read from them.
+  DenseCall misaligned() const {
+    DenseCall other = *this;
+    for (const Argument &argument : arguments_)
+      if (const auto *data = static_cast<const char *>(argument.tensor.data))
+        other.boundary_ = data - reinterpret_cast<uintptr_t>(data) % kAlignment;
+    return other;
+  }
+
 private:
-  static Argument at(const void *address, TensorView view) {
-    view.data = const_cast<void *>(address);
+  Argument at(const void *const *addresses, size_t index, TensorView view) const {
+    const void *imagined = boundary_ ? boundary_ + byteWidth(view.dtype) : nullptr;
+    view.data = const_cast<void *>(addresses ? addresses[index] : imagined);
     view.isReadOnly = false;
     return view;
   }
@@ -115,6 +128,7 @@ private:
   Function &function_;
   const Device &device_;
   std::span<const Argument> arguments_;
+  const char *boundary_ = nullptr;
 };
 
 template <typename Use>
@@ -147,6 +161,10 @@ int nf_measure_dense(nf_function *function, const nf_device *device, const nf_de
   if (!needs)
     return c::reportNull();
   return withDenseCall(function, device, call, [&](const DenseCall &dense) {
-    return dense.measure(call->gradients, call->accumulate != 0, *needs);
+    *needs = {};
+    NF_TRY(dense.measure(call->gradients, call->accumulate != 0, *needs));
+    // A bundle that has no program for odd addresses needs no memory for one.
+    std::ignore = dense.misaligned().measure(call->gradients, call->accumulate != 0, *needs);
+    return Status();
   });
 }
