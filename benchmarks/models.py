@@ -9,22 +9,25 @@ from __future__ import annotations
 
 import argparse
 import copy
+import ctypes
 import gc
 import json
 import math
+import multiprocessing
 import statistics
 import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch.profiler import ProfilerActivity, profile
 
 import normfuse.torch
 
+M_MMAP_THRESHOLD = -3
 WAYS = ("eager", "patched", "backend", "inductor")
 COLUMNS = (
     "Model",
@@ -32,7 +35,6 @@ COLUMNS = (
     "Step, ms",
     "Speed",
     "Peak, MiB",
-    "First step, s",
     "Output error",
     "Gradient error",
 )
@@ -60,6 +62,7 @@ def resnet(small: bool) -> Job:
     import transformers
 
     model = transformers.AutoModelForImageClassification.from_pretrained("microsoft/resnet-50")
+    model.config.problem_type = "single_label_classification"  # Or the first step sets it.
     images = torch.randn((2, 3, 64, 64) if small else (8, 3, 224, 224))
     return Job(model.train(), {"pixel_values": images, "labels": torch.arange(len(images))})
 
@@ -84,7 +87,6 @@ MODELS: dict[str, Callable[[bool], Job]] = {
 
 @dataclass
 class Figures:
-    first_step_seconds: float
     output_error: float
     gradient_error: float
     peak_mib: float = 0
@@ -103,25 +105,35 @@ class Runner:
         loss, output = self.job.outputs_of(self.call(**self.job.inputs))
         return output.detach(), torch.autograd.grad(loss, list(self.model.parameters()))
 
-    def timed_step(self) -> tuple[float, tuple[Any, tuple[Any, ...]]]:
+    def timed_step(self) -> float:
         wait = torch.cuda.synchronize if next(self.model.parameters()).is_cuda else lambda: None
         wait()
         start = time.perf_counter()
-        found = self.step()
+        self.step()
         wait()
-        return time.perf_counter() - start, found
+        return time.perf_counter() - start
 
     def peak_mib(self) -> float:
-        """The most that a step has allocated at once: activations, gradients and scratch."""
+        """How far a step raises the memory in use: activations, gradients and all scratch."""
         gc.collect()
-        with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as trace:
+        if next(self.model.parameters()).is_cuda:
+            torch.cuda.reset_peak_memory_stats()
+            before = torch.cuda.memory_allocated()
             self.step()
-        events = [e for e in trace.profiler.kineto_results.events() if e.name() == "[memory]"]
-        held = peak = 0
-        for event in sorted(events, key=lambda event: event.start_ns()):
-            held += event.nbytes()
-            peak = max(peak, held)
-        return peak / 2**20
+            return float(torch.cuda.max_memory_allocated() - before) / 2**20
+        # From here on the process gives back what it frees, which spoils it for timing.
+        libc = ctypes.CDLL(None)
+        libc.mallopt(M_MMAP_THRESHOLD, 16 << 10)
+        libc.malloc_trim(0)
+        Path("/proc/self/clear_refs").write_text("5")
+        before = resident_mib("VmRSS")
+        with ThreadPoolExecutor(1) as new_thread:  # Which has none of the scratch that others keep.
+            new_thread.submit(self.step).result()
+        return resident_mib("VmHWM") - float(before)
+
+
+def resident_mib(name: str) -> float:
+    return int(Path("/proc/self/status").read_text().partition(f"{name}:")[2].split()[0]) / 1024
 
 
 def distance(found: tuple[Any, ...], exact: tuple[Any, ...]) -> float:
@@ -130,7 +142,11 @@ def distance(found: tuple[Any, ...], exact: tuple[Any, ...]) -> float:
     return math.sqrt(error / sum(float(b.double().square().sum()) for b in exact))
 
 
-def measure(job: Job, ways: list[str], rounds: int) -> dict[str, Figures]:
+def measure(name: str, options: argparse.Namespace) -> dict[str, Figures]:
+    torch.manual_seed(0)
+    job, ways, rounds = MODELS[name](options.small), ["eager", *options.ways], options.rounds
+    job.model.to(options.device)
+    job.inputs = {key: tensor.to(options.device) for key, tensor in job.inputs.items()}
     wide = {k: v.double() if v.is_floating_point() else v for k, v in job.inputs.items()}
     output, gradients = Runner(
         Job(copy.deepcopy(job.model).double(), wide, job.outputs_of), "eager"
@@ -138,16 +154,16 @@ def measure(job: Job, ways: list[str], rounds: int) -> dict[str, Figures]:
     runners, figures = {way: Runner(job, way) for way in ways}, {}
     for way, runner in runners.items():
         print(f"  {way}: first step", file=sys.stderr, flush=True)
-        seconds, (own_output, own_gradients) = runner.timed_step()
+        own_output, own_gradients = runner.step()
         errors = distance((own_output,), (output,)), distance(own_gradients, gradients)
-        figures[way] = Figures(seconds, *errors)
+        figures[way] = Figures(*errors)
     del output, gradients, own_output, own_gradients
-    for way, runner in runners.items():
-        figures[way].peak_mib = runner.peak_mib()
     for turn in range(rounds):
         print(f"  round {turn + 1} of {rounds}", file=sys.stderr, flush=True)
         for way, runner in runners.items():
-            figures[way].seconds.append(runner.timed_step()[0])
+            figures[way].seconds.append(runner.timed_step())
+    for way, runner in runners.items():
+        figures[way].peak_mib = runner.peak_mib()
     return figures
 
 
@@ -173,12 +189,8 @@ def main() -> int:
     print(f"| {' | '.join(COLUMNS)} |\n{'|---' * len(COLUMNS)}|")
     for name in options.models or MODELS:
         print(name, file=sys.stderr, flush=True)
-        torch.manual_seed(0)
-        torch.compiler.reset()
-        job = MODELS[name](options.small)
-        job.model.to(options.device)
-        job.inputs = {key: tensor.to(options.device) for key, tensor in job.inputs.items()}
-        figures = measure(job, ["eager", *options.ways], options.rounds)
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            figures = process.submit(measure, name, options).result()
         eager = figures["eager"]
         for way, own in figures.items():
             speed = statistics.median(
@@ -186,7 +198,7 @@ def main() -> int:
             )
             print(
                 f"| {name} | {way} | {statistics.median(own.seconds) * 1e3:.0f} | {speed:.2f} "
-                f"| {own.peak_mib:.0f} | {own.first_step_seconds:.0f} "
+                f"| {own.peak_mib:.0f} "
                 f"| {own.output_error:.0e} | {own.gradient_error:.0e} |",
                 flush=True,
             )
