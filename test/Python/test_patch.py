@@ -285,14 +285,14 @@ def test_wrong_arguments():
 
 
 def test_a_kernel_that_fails_its_proof_is_not_used(monkeypatch):
-    from normfuse.torch import _modules
+    from normfuse.torch._patch import runners
 
-    right = _modules.RUNNERS["groups"]
+    right = runners.RUNNERS["groups"]
 
     def with_wrong_gradient(norm, x, activation):
         return right(norm, x + 0.01 * (x - x.detach()), activation)
 
-    monkeypatch.setitem(_modules.RUNNERS, "groups", with_wrong_gradient)
+    monkeypatch.setitem(runners.RUNNERS, "groups", with_wrong_gradient)
     model = small_model()
     assert "gradient of the input differs" in nft.patch(model).left["2"]
     assert type(model[2]) is nn.GroupNorm and type(model) is nn.Sequential

@@ -2,8 +2,7 @@
 
 from .._ops import as_operator
 from ._backend import GraphReport, backend, graph_reports
-from ._patch import patch, unpatch
-from ._patch_report import PatchReport
+from ._patch import PatchReport, patch, unpatch
 from ._stream_norm import StreamNorm
 
 __all__ = [

@@ -11,17 +11,17 @@ from typing import Any
 import torch
 from torch import nn
 
-from .._core import Error
-from ._modules import activation_of, call_pair
-from ._modules_kernels import NO_ACTIVATION, RELU, SILU, load
-from ._modules_plan import Plan
-from ._patch_classes import assign, is_patched, original_class
-from ._patch_flow import PAIR_METHOD, Site, resolve, sites_in
-from ._patch_match import NotANorm, formula_of, is_called_a_norm
-from ._patch_proof import prove
-from ._patch_report import PatchReport
-from ._patch_samples import Mismatch, settings_of, stand_in
-from ._sync import Sharing
+from ..._core import Error
+from .classes import assign, is_patched, original_class
+from .flow import PAIR_METHOD, Site, resolve, sites_in
+from .kernels import NO_ACTIVATION, RELU, SILU, load
+from .matching import NotANorm, formula_of, is_called_a_norm
+from .plan import Plan
+from .proof import prove
+from .report import PatchReport
+from .runners import activation_of, call_pair
+from .samples import Mismatch, settings_of, stand_in
+from .sharing import Sharing
 
 _BATCH_NORM = nn.modules.batchnorm._BatchNorm
 _TAKE_ACTIVATIONS = (nn.GroupNorm, nn.modules.batchnorm._NormBase)

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 import torch
 
-from ._modules_kernels import AS_INPUT, AS_WEIGHT, UNROUNDED
+from .kernels import AS_INPUT, AS_WEIGHT, UNROUNDED
 
 Kind = Literal["rows", "groups", "batch", "instances"]
 

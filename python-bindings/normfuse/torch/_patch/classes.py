@@ -11,10 +11,10 @@ from typing import Any
 
 import torch
 
-from ._modules import RUNNERS, call_pair, run_in_sequence
-from ._modules_kernels import NO_ACTIVATION
-from ._patch_flow import PAIR_METHOD, Site, rewrite
-from ._patch_samples import Kind
+from .flow import PAIR_METHOD, Site, rewrite
+from .kernels import NO_ACTIVATION
+from .runners import RUNNERS, call_pair, run_in_sequence
+from .samples import Kind
 
 # The kind of a norm, or the places where a parent calls a norm and its activation.
 Role = Kind | frozenset[Site]

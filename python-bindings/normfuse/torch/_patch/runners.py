@@ -12,11 +12,11 @@ from typing import Any
 import torch
 from torch.nn.modules import module as _hooks
 
-from .._core import Error
-from ._modules_kernels import NO_ACTIVATION, RELU, SILU
-from ._modules_plan import CHANNELS_LAST, CONTIGUOUS, STRIDED, Plan, route_of
-from ._patch_samples import Kind
-from ._sync import shared_batch_norm
+from ..._core import Error
+from .kernels import NO_ACTIVATION, RELU, SILU
+from .plan import CHANNELS_LAST, CONTIGUOUS, STRIDED, Plan, route_of
+from .samples import Kind
+from .sharing import shared_batch_norm
 
 _Tensor, _Parameter = torch.Tensor, torch.nn.Parameter
 _F32_EPS, _F64_EPS = torch.finfo(torch.float32).eps, torch.finfo(torch.float64).eps

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import cache
 
-from .._module import Module, parse
+from ..._module import Module, parse
 
 # The values of the kernels' `int` parameters.
 NO_ACTIVATION, SILU, RELU = range(3)

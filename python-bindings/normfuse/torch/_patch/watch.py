@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from ._patch_samples import Formula, Mismatch, settings_of
+from .samples import Formula, Mismatch, settings_of
 
 _REDUCTIONS = frozenset(
     ("mean", "sum", "var", "std", "var_mean", "norm", "layer_norm", "rms_norm", "group_norm")

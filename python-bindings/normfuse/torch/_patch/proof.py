@@ -7,12 +7,12 @@ from typing import Any
 
 import torch
 
-from ._modules import RUNNERS
-from ._modules_kernels import NO_ACTIVATION, RELU, SILU
-from ._modules_plan import Plan
-from ._patch_samples import Mismatch, Samples, compare, stand_in
-from ._patch_watch import call_original
-from ._sync import Alone
+from .kernels import NO_ACTIVATION, RELU, SILU
+from .plan import Plan
+from .runners import RUNNERS
+from .samples import Mismatch, Samples, compare, stand_in
+from .sharing import Alone
+from .watch import call_original
 
 _ACTIVATIONS = {NO_ACTIVATION: torch.clone, SILU: torch.nn.functional.silu, RELU: torch.relu}
 

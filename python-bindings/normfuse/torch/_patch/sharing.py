@@ -7,7 +7,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from .._core import Error
+from ..._core import Error
 
 _NO_GROUP = "this rank alone"
 

@@ -10,9 +10,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from ._modules_kernels import AS_INPUT, AS_WEIGHT, UNROUNDED
-from ._patch_samples import Formula, Mismatch, Samples, compare, settings_of, stand_in
-from ._patch_watch import Watch, call_watched
+from .kernels import AS_INPUT, AS_WEIGHT, UNROUNDED
+from .samples import Formula, Mismatch, Samples, compare, settings_of, stand_in
+from .watch import Watch, call_watched
 
 _F32, _BF16 = torch.float32, torch.bfloat16
 _WITH_STATISTICS = nn.modules.batchnorm._NormBase

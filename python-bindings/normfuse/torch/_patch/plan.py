@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
-from ._modules_kernels import AS_F32, AS_WEIGHT, UNROUNDED, load
-from ._patch_samples import Formula, Mismatch, Samples, compare, stand_in
-from ._patch_watch import call_watched
-from ._sync import Sharing
+from .kernels import AS_F32, AS_WEIGHT, UNROUNDED, load
+from .samples import Formula, Mismatch, Samples, compare, stand_in
+from .sharing import Sharing
+from .watch import call_watched
 
 CONTIGUOUS, CHANNELS_LAST, STRIDED = range(3)
 
