@@ -68,6 +68,7 @@ ELEMENTWISE = {
         F.relu(x) + F.leaky_relu(y, 0.2) + F.relu6(x) + F.hardtanh(y) + x.abs()
     ),
     "gates": lambda x, y: F.silu(x) * F.gelu(y) + F.gelu(x, approximate="tanh"),
+    "hard gates": lambda x, y: F.hardswish(x * 3) + F.hardsigmoid(y * 3),
     "bounds": lambda x, y: x.clamp(-1, 1) + y.clamp(min=0) + x.clamp_max(0.5) + y.clamp_min(1),
     "ties": lambda x, y: torch.maximum(x, y) + 2 * torch.min(x, y) + x.clamp(max=1).amax(1, True),
     "masks": lambda x, y: (
@@ -94,6 +95,9 @@ def rotary(x, w):
 SHAPED = {
     "sums": lambda x, w: (x * w).sum((0, 2)) + (x * w).mean() + (x * w).amin((0, -1)),
     "variances": lambda x, w: (x * w).var(-1) + (x * w).var(2, unbiased=False),
+    "deviations, some zero": lambda x, w: F.relu(x * w - 1).std(-1) + x.std(2, correction=0),
+    "lengths, some zero": lambda x, w: F.relu(x * w - 1).norm(dim=-1) + x.norm(),
+    "gated halves": lambda x, w: F.glu(x * w, 1).sum() + F.glu(x + w),
     "softmax": lambda x, w: F.log_softmax(x * w, 1),
     "layer norm": lambda x, w: F.layer_norm(x, (8,), w, w),
     "layer norm of two axes": lambda x, w: F.layer_norm(x * w, (6, 8)),
@@ -121,6 +125,24 @@ def test_rules_with_shapes(function):
 @pytest.mark.parametrize("function", [rotary, SHAPED["layer norm"], SHAPED["products"]])
 def test_doubles_stay_doubles(function):
     assert check(function, leaves((2, 6, 8), (8,), dtype=torch.float64), 1e-12).fused
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32])
+def test_a_comparison_sees_the_values_that_pytorch_stores(dtype):
+    def step(x, product, limit):
+        masks = x == 0.1, x > 0.1, x <= 0.7, x * 3 == product, x == limit
+        return (torch.stack([mask * x for mask in masks]),)
+
+    def make():
+        x = torch.tensor([0.1, 0.3, 0.7], dtype=dtype)
+        return [x.clone().requires_grad_(), x * 3, torch.tensor(0.3, dtype=torch.float64)]
+
+    assert not check(step, make, 1e-2).left
+
+
+def test_a_step_that_pytorch_hides_from_autograd_stays_hidden():
+    report = check(lambda x, y: F.cosine_similarity(x, y, eps=9.0), leaves((3, 8), (3, 8)))
+    assert left_by(report) == ["cosine_similarity"]
 
 
 def test_casts_round_where_the_model_does():
@@ -342,6 +364,28 @@ def test_a_checkpoint_is_entered():
         return checkpoint(lambda x: F.layer_norm(x * w, (8,)).tanh(), x, use_reentrant=False)
 
     assert check(step, leaves((3, 8), 8)).fused
+
+
+def test_a_checkpoint_around_the_first_call_sees_only_real_tensors():
+    def step(x, w):
+        return F.layer_norm(x * w, (8,)).tanh()
+
+    compiled, make = torch.compile(step, backend="normfuse"), leaves((3, 8), 8)
+    found = outcome(lambda x, w: checkpoint(compiled, x, w, use_reentrant=False), make)
+    assert_close(found, outcome(step, make))
+    assert graph_reports()[-1].fused
+
+
+@pytest.mark.parametrize("shape", [None, (-1,)], ids=["result", "view"])
+def test_a_hook_gets_the_gradient_of_earlier_uses_too(shape):
+    def step(x):
+        y = x * 2 + 1
+        y = y if shape is None else y.view(shape)
+        z = y.sin() + y
+        y.register_hook(lambda gradient: gradient * 5)
+        return z
+
+    assert len(check(step, leaves((3, 8))).fused) == 2
 
 
 def test_a_users_function_and_kernel_keep_their_gradients(norms):

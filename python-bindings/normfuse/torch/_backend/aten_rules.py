@@ -55,16 +55,29 @@ for _name, _template in {
     "mul": "{} * {}",
     "maximum": "maximum({}, {})",
     "minimum": "minimum({}, {})",
-    "lt": "{} < {}",
-    "le": "{} <= {}",
-    "gt": "{} > {}",
-    "ge": "{} >= {}",
-    "eq": "{} == {}",
-    "ne": "{} != {}",
+    "hardsigmoid": "clip({} + 3.0, 0.0, 6.0) / 6.0",
 }.items():
     RULES[_name] = _on_floats(_template)
 for _name, _template in {"not": "~{}", "and": "{} & {}", "or": "{} | {}", "xor": "{} ^ {}"}.items():
     RULES[f"logical_{_name}"] = RULES[f"bitwise_{_name}"] = _on_masks(_template)
+
+
+def _comparison(sign: str) -> Rule:
+    """Rounds both sides as PyTorch has. In a kernel's wider arithmetic they would not be equal."""
+
+    def rule(out: Result, x: Any, y: Any) -> Step:
+        floats = [side for side in (x, y) if is_float(side)]
+        require(floats, "it is not on floats")
+        deciding = [side for side in floats if side.shape] or floats
+        name = TYPE_NAMES.get(torch.promote_types(deciding[0].dtype, deciding[-1].dtype))
+        rounded = "{}" if name is None else f"cast({{}}, {name})"
+        return out(f"{rounded} {sign} {rounded}", x, y)
+
+    return rule
+
+
+for _name, _sign in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}.items():
+    RULES[_name] = _comparison(_sign)
 
 
 def _scaled(sign: str) -> Rule:
@@ -106,6 +119,20 @@ def _power(out: Result, x: Any, exponent: Any) -> Value:
 @_rule("gelu")
 def _gelu(out: Result, x: Value, approximate: str = "none") -> Step:
     return out('gelu({}, "tanh")' if approximate == "tanh" else "gelu({})", x)
+
+
+@_rule("hardswish")
+def _hard_swish(out: Result, x: Value) -> Step:
+    return out("{} * {}", x, RULES["hardsigmoid"](out, x))
+
+
+@_rule("glu")
+def _gated(out: Result, x: Value, dim: int = -1) -> Step:
+    axis = dim % len(x.shape)
+    half = out.shape[axis]
+    _known(half)
+    before = ":, " * axis
+    return out(f"{{}}[{before}:{half}] * sigmoid({{}}[{before}{half}:])", x, x)
 
 
 @_rule("leaky_relu")
@@ -182,6 +209,28 @@ def _variance(
         count *= x.shape[axis]
     require(type(count) is int and count > lost, "its count changes between calls, or is too small")
     return out("{} * {}", biased, count / (count - lost))
+
+
+def root(out: Result, square: Value) -> Step:
+    """A length or a deviation of zero passes no gradient; sqrt alone would give NaN."""
+    return out("where({} == 0, 0.0, sqrt(where({} == 0, 1.0, {})))", square, square, square)
+
+
+@_rule("std")
+def _deviation(
+    out: Result, x: Value, dim: Any = None, correction: Any = None, keepdim: bool = False
+) -> Step:
+    return root(out, _variance(out, x, dim, correction, keepdim))
+
+
+@_rule("linalg_vector_norm")
+def _length(
+    out: Result, x: Value, ord: Any = 2, dim: Any = None, keepdim: bool = False, dtype: Any = None
+) -> Step:
+    _known(ord)
+    require(ord == 2, "it is not a plain length")
+    squares = Step("{} * {}", (x, x), x.shape, x.dtype, Work.NONE)
+    return root(out, RULES["sum"](out, squares, dim, keepdim, dtype))
 
 
 for _name in "softmax", "log_softmax":

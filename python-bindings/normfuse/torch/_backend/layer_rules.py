@@ -9,7 +9,7 @@ import torch
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.nn import functional
 
-from .aten_rules import Rule, product
+from .aten_rules import Rule, product, root
 from .values import Input, Result, Rounded, Seed, Step, Value, Work, is_float, require
 
 
@@ -94,9 +94,7 @@ def _normalize(
     require(type(p) in (int, float) and p == 2 and type(dim) is int, "it is not a plain length")
     require(out is None and is_float(input), "it writes to `out`")
     energy = result(f"sum({{}} * {{}}, {dim}, keepdims=True)", input, input)
-    # A row of zeros gets no gradient through its length; sqrt alone would give it NaN.
-    length = result("where({} == 0, 0.0, sqrt(where({} == 0, 1.0, {})))", energy, energy, energy)
-    return result("{} / clip({}, {})", input, length, eps, work=Work.NORM)
+    return result("{} / clip({}, {})", input, root(result, energy), eps, work=Work.NORM)
 
 
 def _cross_entropy(

@@ -19,6 +19,7 @@ from .values import Work, example_of, require
 _MAX_NODES = 96
 _MAX_INPUTS = 24
 _MAX_PRODUCTS = 2
+_GRADIENT_READERS = ("register_hook", "retain_grad", "grad", "backward")
 
 
 @dataclass(eq=False)
@@ -54,6 +55,11 @@ def _truncates(node: Any) -> bool:
     if name in ("to", "type", "type_as"):
         return not example.is_floating_point() if isinstance(example, torch.Tensor) else False
     return name in ("long", "int", "floor", "ceil", "trunc", "floordiv", "floor_divide")
+
+
+def _has_gradient_read(node: Any) -> bool:
+    """A hook, or autograd itself, needs all of its gradient. A kernel keeps its own part inside."""
+    return any(name_of(user) in _GRADIENT_READERS for user in node.users)
 
 
 def _may_extend(region: Region, translation: Translation) -> bool:
@@ -113,4 +119,6 @@ def partition(graph: Any, translations: dict[Any, Translation]) -> list[Region]:
             else:
                 close([region])
         growing.append(Region(dict(sorted(joined.members.items(), key=lambda x: place[x[0]]))))
+        if _has_gradient_read(node):
+            close(growing[-1:])
     return done

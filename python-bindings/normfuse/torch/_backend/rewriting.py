@@ -132,7 +132,11 @@ class Rewriter:
                 return example
             return fresh(example).requires_grad_(example.requires_grad)
 
-        with torch.set_grad_enabled(region.members[function.results[0]].is_recorded):
+        with (
+            torch.set_grad_enabled(region.members[function.results[0]].is_recorded),
+            # The caller's own hooks, such as a checkpoint's, must not see this trial.
+            torch.autograd.graph.saved_tensors_hooks(lambda _: None, lambda _: None),
+        ):
             results = kernel(*map(stand_in, function.arguments))
         for node, result in zip(function.results, results, strict=True):
             for method, argument in function.ways_back[node]:

@@ -109,6 +109,7 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
         if rule is None or torch.Tag.inplace_view in op.tags:
             raise Left(f"the language has no {op._opname}")
         require(is_in_place or not op._schema.is_mutable, "it writes to `out`")
+        require(torch.is_grad_enabled(), "it hides a step from autograd")
         operands, named = tree_map(self.value_of, (args, kwargs))
         found = op(*args, **kwargs)
         first = found[0] if isinstance(found, tuple) else found
@@ -159,7 +160,7 @@ def _record(node: Any, inputs: dict[Any, Input]) -> tuple[Value, Any]:
     args, kwargs = torch.fx.node.map_arg(
         (node.args, node.kwargs), lambda n: tensors[n] if n in tensors else example_of(n)
     )
-    with torch.no_grad(), recorder:
+    with torch.enable_grad(), recorder:
         if node.op == "call_method":
             found = getattr(args[0], node.target)(*args[1:], **kwargs)
         else:
