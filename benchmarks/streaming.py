@@ -1,23 +1,25 @@
-"""Times a sample's forward and backward through nf.StreamNorm beside PyTorch; prints Markdown."""
+"""A sample through the streaming norm and back, as cpp:1024xf32, numpy:, torch: or autograd:."""
 
 from __future__ import annotations
 
-import argparse
-import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import cycle
 from typing import Any
 
 import torch
-from cpu import print_header, print_row, time_in_turns
+from harness import Entry, Options, Race, Reference
+from native import Work
+from results import EAGER
 from torch import Tensor
+from workloads import TRAINING, Workload
 
 import normfuse as nf
 import normfuse.torch
 
-WINDOW = 1000
-PEER = "the same steps in PyTorch"
+CALLERS = ["cpp", "numpy", "torch", "autograd"]
+CASES = [f"{caller}:1024xf32" for caller in CALLERS]
+WINDOW, CHECKED_SAMPLES, NATIVE_SAMPLES = 1000, 20, 1000
 
 
 class Peer:
@@ -76,33 +78,42 @@ def endless(sample: Callable[..., Any], inputs: Any) -> Callable[[], Any]:
     return lambda: sample(*next(pairs))
 
 
-def report(width: int, rounds: int) -> None:
+def parse(text: str) -> Workload:
+    workload = Workload.parse(text, dict.fromkeys(CALLERS, (1,)), [])
+    if workload.dtype != "f32":
+        raise ValueError("it needs f32")
+    return workload
+
+
+def from_python(sample: Callable[..., Any], layer: Any, inputs: Any) -> Entry:
+    step = endless(partial(sample, layer), inputs)
+    return Entry(step, checked=lambda: [step() for _ in range(CHECKED_SAMPLES)][-1])
+
+
+def from_cpp(name: str, inputs: Tensor) -> Entry:
+    work = Work(name, inputs, WINDOW)
+    checked = partial(work, CHECKED_SAMPLES)
+    return Entry(partial(work, NATIVE_SAMPLES), calls=NATIVE_SAMPLES, checked=checked)
+
+
+def races(case: str, options: Options) -> Iterator[Race]:
+    if TRAINING not in options.modes:
+        return
+    caller, (width,), *_ = parse(case)
     torch.manual_seed(0)
     inputs = torch.randn(8, 2, width)
-    module = normfuse.torch.StreamNorm(width, WINDOW)
-    steps = {
-        "`nf.StreamNorm`, NumPy": endless(
-            partial(by_hand, nf.StreamNorm(width, WINDOW)), inputs.numpy()
-        ),
-        "`nf.StreamNorm`, PyTorch": endless(partial(by_hand, nf.StreamNorm(width, WINDOW)), inputs),
-        PEER: endless(partial(by_hand, Peer(width)), inputs),
-        "the module, with autograd": endless(partial(by_autograd, module), inputs),
-        "PyTorch, with autograd": endless(partial(by_autograd, PeerModule(width)), inputs),
-    }
-    results = {name: [step() for _ in range(20)][-1] for name, step in steps.items()}
-    for name, found in results.items():
-        for ours, theirs in zip(found, results[PEER], strict=True):
-            if not torch.allclose(torch.as_tensor(ours), theirs, rtol=1e-4, atol=1e-4):
-                sys.exit(f"{name} differs from {PEER}")
-    times = time_in_turns(steps, rounds)
-    print_header(f"From Python, width {width}", "µs a sample", "Of PyTorch's time")
-    for name, time in times.items():
-        print_row(name, f"{time * 1e6:.1f}", f"{time / times[PEER]:.2f}")
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--width", type=int, default=1024)
-    parser.add_argument("--rounds", type=int, default=10)
-    options = parser.parse_args()
-    report(options.width, options.rounds)
+    step = endless(partial(by_hand, Peer(width)), inputs)
+    expected = [step() for _ in range(CHECKED_SAMPLES)][-1]
+    race = Race(case, TRAINING, Reference(expected, 1e-5, 1e-5), options)
+    if caller == "cpp":
+        race.own(from_cpp("layer", inputs))
+        race.peer("a plain loop", partial(from_cpp, "plain", inputs), is_optional=False)
+        race.peer("with -fno-math-errno", partial(from_cpp, "vector", inputs), is_optional=False)
+    elif caller == "autograd":
+        race.own(from_python(by_autograd, normfuse.torch.StreamNorm(width, WINDOW), inputs))
+        race.peer(EAGER, partial(from_python, by_autograd, PeerModule(width), inputs))
+    else:
+        own_inputs = inputs.numpy() if caller == "numpy" else inputs
+        race.own(from_python(by_hand, nf.StreamNorm(width, WINDOW), own_inputs))
+        race.peer(EAGER, partial(from_python, by_hand, Peer(width), inputs))
+    yield race

@@ -4,6 +4,7 @@
 #include "Faults.h"
 #include "Stream.h"
 #include "Tracing.h"
+#include "Tuning.h"
 
 #include "normfuse/Compiler/Cache.h"
 #include "normfuse/Runtime/Scratch.h"
@@ -56,6 +57,8 @@ void defineModule(nb::module_ &core) {
                   })
       .def("tuned", [](const Module &module,
                        SymbolValues schedule) { return module.tuned(std::move(schedule)); })
+      .def("for_cpu",
+           [](const Module &module, const std::string &cpu) { return module.tuned({}, cpu); })
       .def("with_tf32", [](const Module &module) { return module.withPrecision(Precision::TF32); })
       .def(
           "with_tape",
@@ -233,6 +236,7 @@ NB_MODULE(_core, core) {
   defineFaults(core);
   defineStream(core);
   defineTracing(core);
+  defineTuning(core);
   core.attr("VERSION") = NORMFUSE_VERSION;
   core.attr("MAX_THREADS") = kMaxThreads;
   core.def("require_device_name", [](const std::string &name) { unwrap(Device::parse(name)); });
