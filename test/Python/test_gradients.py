@@ -145,3 +145,13 @@ def test_nan_and_infinity_are_pytorchs(body, device):
     x = np.array([[np.nan, 1, -2], [-np.inf, 2, 3], [1, 2, 3], [100, -100, 0.5]])
     y = np.array([[1, np.nan, 0], [0, np.inf, 1], [2, 2, 2], [0, 0, 0]])
     compare_with_pytorch(body, device, x, y)
+
+
+@pytest.mark.parametrize("power", [-1, -2, -3, -4])
+DEVICES = pytest.mark.parametrize("device", ["cpu", "sim"])
+def test_a_negative_power_overflows_only_where_its_gradient_does(power, device):
+    kernel = nf.parse(f"def f(x: Tensor[N]):\n    return x ** {power}", device).f
+    x = np.float32([0, 1e-7, -1e-7, 3])
+    with np.errstate(divide="ignore"):
+        exact = power * x.astype(np.float64) ** (power - 1)
+    np.testing.assert_allclose(nf.vjp(kernel, x)[1](np.ones_like(x))["x"], exact, rtol=1e-6)

@@ -18,23 +18,19 @@ Rewritten expandSmallPower(PowOp op, const Expr &x) {
   std::optional<double> exponent = constantOf(op.getRhs());
   if (!exponent)
     return std::nullopt;
-  Rewritten power;
-  double magnitude = std::abs(*exponent);
+  const double magnitude = std::abs(*exponent);
   if (magnitude == 0)
     return x.constant(1);
   if (magnitude == 0.5)
-    power = x.apply<SqrtOp>();
+    return *exponent < 0 ? x.apply<RsqrtOp>() : x.apply<SqrtOp>();
+  if (magnitude > 4 || magnitude != std::floor(magnitude))
+    return std::nullopt;
+  // The reciprocal comes first. Last, its derivative would square the power, and overflow early.
+  const Expr base = *exponent < 0 ? 1 / x : x;
   if (magnitude == 1)
-    power = x;
-  if (magnitude == 2)
-    power = x * x;
-  if (magnitude == 3)
-    power = x * x * x;
-  if (magnitude == 4) {
-    Expr square = x * x;
-    power = square * square;
-  }
-  return power && *exponent < 0 ? 1 / *power : power;
+    return base;
+  const Expr square = base * base;
+  return magnitude == 2 ? square : square * (magnitude == 3 ? base : square);
 }
 
 Rewritten simplifyQuotient(DivOp op, const Expr &numerator) {
