@@ -23,6 +23,7 @@
 #include "llvm/Passes/PassBuilder.h"
 #include "llvm/Support/TargetSelect.h"
 #include "llvm/Target/TargetMachine.h"
+#include "llvm/Transforms/Utils/FunctionComparator.h"
 
 #include <mutex>
 
@@ -33,10 +34,11 @@ namespace {
 
 constexpr StringLiteral kBaseline = "x86-64";
 /// The schedule has vectorised and unrolled already. The usual pipelines would take several times
-/// as long, and would turn loops into calls of memset and memcpy.
-constexpr StringLiteral kOptimisations = "function(early-cse,adce,sroa,dse,simplifycfg,loop-mssa("
-                                         "loop-rotate,licm,loop-deletion),early-cse,"
-                                         "simplifycfg)";
+/// as long, and would turn loops into calls of memset and memcpy. Loops are deleted in a round of
+/// their own, since each rotation would discard the trip counts that a deletion works out.
+constexpr StringLiteral kOptimisations =
+    "function(early-cse,adce,sroa,dse,simplifycfg,loop-mssa(loop-rotate,licm),loop(loop-deletion),"
+    "early-cse,simplifycfg)";
 
 Result<std::unique_ptr<llvm::TargetMachine>> createMachine(StringRef features) {
   static std::once_flag initialised;
@@ -68,6 +70,25 @@ void describeProcessor(llvm::Function &function, const cpu::Processor &processor
   // Kept values can span many pages, and must not step over the stack's guard.
   function.addFnAttr("probe-stack", "inline-asm");
   function.addFnAttr(llvm::Attribute::NoUnwind);
+}
+
+/// A layer has many kernels that differ only in their arguments. Each is compiled once.
+void aliasEqualKernels(llvm::Module &code) {
+  llvm::GlobalNumberState globals;
+  std::vector<llvm::Function *> distinct;
+  for (llvm::Function &kernel : llvm::make_early_inc_range(code)) {
+    if (kernel.isDeclaration() || !kernel.use_empty())
+      continue;
+    auto twin = llvm::find_if(distinct, [&](const llvm::Function *other) {
+      return llvm::FunctionComparator(&kernel, other, &globals).compare() == 0;
+    });
+    if (twin == distinct.end()) {
+      distinct.push_back(&kernel);
+      continue;
+    }
+    llvm::GlobalAlias::create(kernel.getLinkage(), "", *twin)->takeName(&kernel);
+    kernel.eraseFromParent();
+  }
 }
 
 void optimise(llvm::Module &code, llvm::TargetMachine &machine) {
@@ -134,6 +155,7 @@ public:
     for (llvm::Function &function : *code)
       if (!function.isDeclaration())
         describeProcessor(function, processor, features);
+    aliasEqualKernels(*code);
     optimise(*code, *machine);
     if (llvmText) {
       llvm::raw_string_ostream(*llvmText) << *code;
