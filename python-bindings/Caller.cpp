@@ -215,6 +215,13 @@ public:
     }));
   }
 
+  void lend(const std::function<void(std::span<const Argument>, const Device &)> &use) const {
+    const Device chosen = deviceToRunOn();
+    if (tensors_.place.card)
+      check(chosen.synchronize(tensors_.library->currentStream(*tensors_.place.card)));
+    use(arguments_, chosen);
+  }
+
   ParameterSet differentiable() const { return caller_.function().differentiable(arguments_); }
 
 private:
@@ -341,6 +348,11 @@ Record Caller::prepare(Objects arguments, ParameterSet gradients) const {
 
 Explanation Caller::explain(Objects arguments, ParameterSet gradients) const {
   return Invocation(*this, arguments).explain(gradients);
+}
+
+void Caller::lend(Objects arguments,
+                  const std::function<void(std::span<const Argument>, const Device &)> &use) const {
+  Invocation(*this, arguments).lend(use);
 }
 
 ParameterSet Record::keptTensors() const {

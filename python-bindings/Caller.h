@@ -5,6 +5,8 @@
 #include "CacheRows.h"
 #include "Library.h"
 
+#include <functional>
+
 namespace nf::python {
 
 /// What the backward calls need to know of a forward call. It holds no Python object.
@@ -53,6 +55,9 @@ public:
   /// The record that forward() would give, with no tape. Its tensors may be Placeholders.
   Record prepare(Objects arguments, ParameterSet gradients) const;
   Explanation explain(Objects arguments, ParameterSet gradients) const;
+  /// Lends `use` the call's values and its device, once the library's stream is idle.
+  void lend(Objects arguments,
+            const std::function<void(std::span<const Argument>, const Device &)> &use) const;
 
   const Function &function() const { return *function_; }
   const Binder &binder() const { return binder_; }

@@ -12,15 +12,6 @@ namespace {
 /// The guess for a size that is left open. A wrong one costs a compilation at the first call.
 constexpr int64_t kTypicalSize = 1024;
 
-std::vector<ArgumentType> typesOf(std::span<const Argument> arguments) {
-  std::vector<ArgumentType> types;
-  for (const Argument &argument : arguments) {
-    std::span<const int64_t> shape = argument.tensor.shape();
-    types.push_back({argument.form(), {shape.begin(), shape.end()}, argument.integer});
-  }
-  return types;
-}
-
 /// Empty if there are none.
 std::vector<bool> constantsOf(const Call &call) {
   ParameterSet constants = 0;
@@ -31,9 +22,14 @@ std::vector<bool> constantsOf(const Call &call) {
 
 } // namespace
 
-JitPrograms::Family JitPrograms::familyOf(const Request &request) {
-  return {request.target.target, request.signature,  request.differentiable,
-          request.backward,      request.fixedSizes, request.constants};
+JitPrograms::Family JitPrograms::familyOf(const Request &request, const Tuned &tuned) {
+  return {request.target.target,
+          request.signature,
+          request.differentiable,
+          request.backward,
+          request.fixedSizes,
+          request.constants,
+          tuned ? tuned->schedule : SymbolValues()};
 }
 
 Result<Specialization> JitPrograms::specialize(std::span<const ArgumentType> types) {
@@ -70,8 +66,8 @@ Request JitPrograms::forwardRequest(const Specialization &specialization, Parame
 
 Result<Request> JitPrograms::backwardRequest(const Call &call, const SymbolValues &sizes) const {
   const Variant &forward = call.forward->variant();
-  auto found = forwardRequests_.find(&forward);
-  if (found == forwardRequests_.end())
+  auto found = requests_.find(&forward);
+  if (found == requests_.end())
     return invalidArgument("the tape is from another module's " + function_.name);
   Request request = found->second;
   request.example = sizes;
@@ -101,14 +97,18 @@ Result<Request> JitPrograms::backwardRequest(const Call &call, const SymbolValue
   return request;
 }
 
-Result<std::shared_ptr<const Variant>> JitPrograms::add(const Specialization &specialization,
-                                                        const Request &request) {
-  NF_ASSIGN(compiled, specialization.compile(source_, request));
+Result<std::shared_ptr<const Variant>>
+JitPrograms::add(const Specialization &specialization, const Request &request, const Tuned &tuned) {
+  NF_ASSIGN(compiled, specialization.compile(source_, request, tuned));
   auto variant = std::make_shared<const Variant>(std::move(compiled));
-  families_[familyOf(request)].push_back(variant);
-  if (!request.backward)
-    forwardRequests_.emplace(variant.get(), request);
+  families_[familyOf(request, tuned)].push_back(variant);
+  requests_.emplace(variant.get(), request);
   return variant;
+}
+
+Request JitPrograms::requestOf(const Variant &variant) {
+  std::lock_guard lock(mutex_);
+  return requests_.at(&variant);
 }
 
 Result<ProgramSource::Selection> JitPrograms::select(const Call &call, const DeviceInfo &device) {
@@ -118,7 +118,8 @@ Result<ProgramSource::Selection> JitPrograms::select(const Call &call, const Dev
                                   : forwardRequest(specialization, call.gradients, device.target));
   request.target.target = device.target;
   request.constants = device.target == Target::CPU ? constantsOf(call) : std::vector<bool>();
-  for (const std::shared_ptr<const Variant> &variant : families_[familyOf(request)]) {
+  const Tuned tuned = source_.tuned().find(request, specialization.sizes, device.symbols());
+  for (const std::shared_ptr<const Variant> &variant : families_[familyOf(request, tuned)]) {
     NF_ASSIGN(symbols, bind(variant->program, call, device));
     if (symbols)
       return Selection{variant, std::move(*symbols)};
@@ -126,7 +127,7 @@ Result<ProgramSource::Selection> JitPrograms::select(const Call &call, const Dev
 
   bindPlacements(specialization.interface.operands, call, request.example);
   request.example.merge(device.symbols());
-  NF_ASSIGN(variant, add(specialization, request));
+  NF_ASSIGN(variant, add(specialization, request, tuned));
   NF_ASSIGN(symbols, bind(variant->program, call, device));
   if (symbols)
     return Selection{variant, std::move(*symbols)};
@@ -145,7 +146,8 @@ Status JitPrograms::expect(std::span<const ArgumentType> types, const DeviceInfo
       isShapeKnown = false;
   }
   Request request = forwardRequest(specialization, 0, device.target);
-  if (!isShapeKnown || !families_[familyOf(request)].empty())
+  const Tuned tuned = source_.tuned().find(request, specialization.sizes, device.symbols());
+  if (!isShapeKnown || !families_[familyOf(request, tuned)].empty())
     return {};
 
   std::set<std::string> names;
@@ -159,7 +161,7 @@ Status JitPrograms::expect(std::span<const ArgumentType> types, const DeviceInfo
     request.example.emplace(name, kTypicalSize);
   bindPlacements(specialization.interface.operands, Call(), request.example);
   request.example.merge(device.symbols());
-  return add(specialization, request).status();
+  return add(specialization, request, tuned).status();
 }
 
 Result<cpu::Image> JitPrograms::loadImage(const Program &program) {

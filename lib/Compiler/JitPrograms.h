@@ -23,18 +23,22 @@ public:
   /// If none is left open, compiles the forward program of a typical call.
   Status expect(std::span<const ArgumentType> types, const DeviceInfo &device);
 
+  /// What one of its variants was compiled from, but for any tuned schedule.
+  Request requestOf(const Variant &variant);
+
 private:
-  /// All of a Request but its example.
+  using Tuned = std::optional<TunedSchedule>;
+  /// All of a Request but its example, and the tuned schedule.
   using Family = std::tuple<Target, Signature, std::vector<bool>, std::optional<BackwardRequest>,
-                            SymbolValues, std::vector<bool>>;
-  static Family familyOf(const Request &request);
+                            SymbolValues, std::vector<bool>, SymbolValues>;
+  static Family familyOf(const Request &request, const Tuned &tuned);
 
   Result<Specialization> specialize(std::span<const ArgumentType> types);
   Request forwardRequest(const Specialization &specialization, ParameterSet gradients,
                          Target target);
   Result<Request> backwardRequest(const Call &call, const SymbolValues &sizes) const;
   Result<std::shared_ptr<const Variant>> add(const Specialization &specialization,
-                                             const Request &request);
+                                             const Request &request, const Tuned &tuned);
 
   const CachedSource source_;
   const FunctionDeclaration &function_; // In `source_`.
@@ -46,7 +50,7 @@ private:
   std::map<std::string, std::set<int64_t>> compiledIn_;
   std::map<Family, std::vector<std::shared_ptr<const Variant>>> families_;
   /// A backward program is asked for in the same terms as the program that wrote its tape.
-  std::map<const Variant *, Request> forwardRequests_;
+  std::map<const Variant *, Request> requests_;
 };
 
 } // namespace nf

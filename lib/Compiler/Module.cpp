@@ -1,4 +1,5 @@
 #include "JitPrograms.h"
+#include "Tuning/Tuner.h"
 
 #include "normfuse/Compiler/Reference.h"
 #include "normfuse/Runtime/Files.h"
@@ -34,6 +35,33 @@ struct Typed {
     return specialization.aheadOfTime(*function, options, isAligned);
   }
 
+  /// For this process's threads, or for any card of the target.
+  std::optional<TunedSchedule> tunedFor(const CachedSource &source, const Request &request) const {
+    std::optional<SymbolValues> device;
+    if (request.target.target == Target::CPU)
+      device = DeviceInfo::typical(Target::CPU).symbols();
+    return source.tuned().find(request, specialization.sizes, device);
+  }
+
+  /// A program for each tuned class of sizes that the types allow, guarded by its class and device.
+  Status addTunedVariants(const CachedSource &source, const Request &general,
+                          std::vector<Variant> &variants) const {
+    for (const TunedSchedule &tuned : source.tuned().allFor(general)) {
+      Request request = general;
+      request.example.insert(tuned.sizes.begin(), tuned.sizes.end());
+      if (!tuned.covers(request.example))
+        continue;
+      request.example.insert(tuned.device.begin(), tuned.device.end());
+      for (const std::string &name : specialization.interface.shapingSizes)
+        if (auto size = tuned.sizes.find(name); size != tuned.sizes.end())
+          request.fixedSizes.insert(*size);
+      NF_ASSIGN(variant, specialization.compile(source, request, tuned));
+      std::ranges::move(tuned.guards(), std::back_inserter(variant.program.guards));
+      variants.push_back(std::move(variant));
+    }
+    return {};
+  }
+
   Status checkExample(const SymbolValues &example) const {
     std::set<std::string> open;
     for (const Operand &operand : specialization.interface.operands)
@@ -60,6 +88,7 @@ struct Typed {
       }
       wanted.insert(wanted.end(), {aligned[direction], general[direction]});
 
+      NF_TRY(addTunedVariants(source, aligned[direction], variants));
       const size_t first = variants.size();
       for (const Request &request : wanted) {
         auto serves = [&](const Variant &made) { return isAlwaysRightFor(made.program, request); };
@@ -183,7 +212,11 @@ Result<Kernel> Module::compile(std::string_view name, List<std::string> texts,
 Result<std::vector<Request>> Module::requests(std::string_view name, List<std::string> types,
                                               const BuildOptions &options) const {
   NF_ASSIGN(typed, Typed::create(state_->source, name, types));
-  return typed.requests(options);
+  NF_ASSIGN(requests, typed.requests(options));
+  for (Request &request : requests)
+    if (std::optional<TunedSchedule> tuned = typed.tunedFor(state_->source, request))
+      request.target.schedule = tuned->schedule;
+  return std::move(requests);
 }
 
 Status Module::addToBundle(Bundle &bundle, std::string_view name, List<std::string> types,
@@ -213,10 +246,28 @@ Result<Explanation> Module::explain(std::string_view name, List<std::string> typ
   Explanation explanation;
   for (Request &request : requests) {
     request.example.merge(DeviceInfo::typical(options.target.target).symbols());
-    NF_ASSIGN(variant, typed.specialization.compile(state_->source, request));
+    NF_ASSIGN(variant, typed.specialization.compile(state_->source, request,
+                                                    typed.tunedFor(state_->source, request)));
     explanation.add(variant.program, request.example, variant.isBackward);
   }
   return explanation;
+}
+
+Result<std::vector<TunedPass>> Module::tune(std::string_view name, List<Argument> arguments,
+                                            const Device &device,
+                                            const TuningOptions &options) const {
+  NF_ASSIGN(declared, source().function(name));
+  auto passes =
+      tuning::tune(state_->source, *declared, state_->options, arguments, device, options);
+  state_->entries.at(declared->name).function->forgetPlans();
+  return passes;
+}
+
+Result<size_t> Module::forgetTuning(std::string_view name) const {
+  NF_ASSIGN(declared, source().function(name));
+  Result<size_t> count = state_->source.tuned().forget(declared->name);
+  state_->entries.at(declared->name).function->forgetPlans();
+  return count;
 }
 
 } // namespace nf

@@ -3,9 +3,12 @@
 
 #include "Diagnostics.h"
 #include "Interface.h"
+#include "KernelKinds.h"
 
 #include "normfuse/Autodiff/Passes.h"
 #include "normfuse/Conversion/Passes.h"
+#include "normfuse/Dialect/Kernel/IR/Chain.h"
+#include "normfuse/Dialect/Kernel/IR/NestAnalysis.h"
 #include "normfuse/Dialect/NF/Transforms/Passes.h"
 #include "normfuse/Frontend/Import.h"
 #include "normfuse/Target/CPU/CPUBackend.h"
@@ -28,6 +31,23 @@ BackwardCall callOf(const BackwardRequest &request) {
       call.gradients[static_cast<int>(index)] =
           index < request.into.size() ? request.into[index] : std::nullopt;
   return call;
+}
+
+void addKindOf(kernel::LaunchOp launch, KernelKinds &kinds) {
+  if (kernel::productOf(launch)) {
+    kinds.products = true;
+    return;
+  }
+  if (kernel::chainOf(launch)) {
+    kinds.chains = true;
+    return;
+  }
+  for (kernel::NestOp op : launch.getOps<kernel::NestOp>()) {
+    const kernel::NestAnalysis nest(op);
+    (op.getInOrder() ? kinds.scans : nest.isMap() ? kinds.maps : kinds.rows) = true;
+    if (!op.getInOrder() && !nest.isMap())
+      kinds.splitSums |= !nest.partials().empty() || !nest.hasReduce();
+  }
 }
 
 class Compilation {
@@ -141,6 +161,12 @@ public:
     return text;
   }
 
+  KernelKinds kernelKinds() {
+    KernelKinds kinds;
+    module_->walk([&](kernel::LaunchOp launch) { addKindOf(launch, kinds); });
+    return kinds;
+  }
+
   Program takeProgram() {
     schedule_.program.fixedSizes = schedule_.facts.fixed();
     schedule_.program.guards = schedule_.facts.guards();
@@ -206,6 +232,13 @@ Result<Program> compile(const Source &source, const Request &request) {
     NF_TRY((compilation.*stage.run)());
   NF_TRY(compilation.generateCode(nullptr));
   return compilation.takeProgram();
+}
+
+Result<KernelKinds> kernelKindsOf(const Source &source, const Request &request) {
+  Compilation compilation(source, request);
+  for (const Stage *stage = kStages; stage->run != &Compilation::schedule; ++stage)
+    NF_TRY((compilation.*stage->run)());
+  return compilation.kernelKinds();
 }
 
 std::span<const std::string_view> stageNames() {

@@ -44,6 +44,15 @@ Result<ParameterSet> gradientsOf(const FunctionDeclaration &function, const Sign
 
 } // namespace
 
+std::vector<ArgumentType> typesOf(std::span<const Argument> arguments) {
+  std::vector<ArgumentType> types;
+  for (const Argument &argument : arguments) {
+    std::span<const int64_t> shape = argument.tensor.shape();
+    types.push_back({argument.form(), {shape.begin(), shape.end()}, argument.integer});
+  }
+  return types;
+}
+
 std::vector<bool> flagsOf(ParameterSet set, size_t count) {
   std::vector<bool> flags(count);
   for (size_t i = 0; i < count; ++i)
@@ -148,8 +157,13 @@ Result<std::vector<Request>> Specialization::aheadOfTime(const FunctionDeclarati
   return requests;
 }
 
-Result<Variant> Specialization::compile(const CachedSource &source, const Request &request) const {
+Result<Variant> Specialization::compile(const CachedSource &source, Request request,
+                                        const std::optional<TunedSchedule> &tuned) const {
+  if (tuned)
+    request.target.schedule = tuned->schedule;
   NF_ASSIGN(program, source.compile(request));
+  if (tuned)
+    program.remarks.push_back(tuned->remark(request.backward.has_value()));
   ParameterSet differentiable = 0;
   for (size_t i = 0; i < request.differentiable.size(); ++i)
     differentiable |= request.differentiable[i] ? only(i) : 0;

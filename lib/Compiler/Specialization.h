@@ -27,9 +27,12 @@ struct Specialization {
   /// is anything to differentiate, the backward one.
   Result<std::vector<Request>> aheadOfTime(const FunctionDeclaration &function,
                                            const BuildOptions &options, bool isAligned) const;
-  Result<Variant> compile(const CachedSource &source, const Request &request) const;
+  /// With `tuned`, the program has its overrides, and says so.
+  Result<Variant> compile(const CachedSource &source, Request request,
+                          const std::optional<TunedSchedule> &tuned = std::nullopt) const;
 };
 
+std::vector<ArgumentType> typesOf(std::span<const Argument> arguments);
 /// A set of parameters as a Request has it.
 std::vector<bool> flagsOf(ParameterSet set, size_t count);
 /// The stems of the symbols of a backward program's operands.

@@ -247,6 +247,12 @@ Result<std::shared_ptr<const Plan>> Function::prepare(const Call &call, const De
   return caches_->plans.emplace(std::move(key), plan).first->second;
 }
 
+void Function::forgetPlans() {
+  std::lock_guard lock(caches_->plansMutex);
+  caches_->plans.clear();
+  caches_->bindings.clear();
+}
+
 Result<std::shared_ptr<const LoadedCode>>
 Function::load(const std::shared_ptr<const Variant> &variant, const Device &device) {
   std::lock_guard lock(caches_->loadedMutex);

@@ -69,10 +69,42 @@ class Kernel(_core.Kernel):
         The gradients are those of the tensors that require one, or else of all float tensors.
         """
         arguments = self._bind(args, kwargs)
+        return self._explain(arguments, self._gradients(arguments))
+
+    def tune(
+        self,
+        /,
+        *args: Any,
+        seconds: float = 30,
+        backward: bool = True,
+        progress: bool = True,
+        **kwargs: Any,
+    ) -> list[_core.TunedPass]:
+        """Searches for the call's fastest schedules, which the disk cache keeps for calls like it.
+
+        No argument changes. The gradients are those of `explain`. Progress goes to standard error.
+        """
+        if not isinstance(seconds, int | float):
+            raise Error(f"seconds must be a number, not {seconds!r}")
+
+        def show(step: str, spent: float) -> None:
+            if progress:
+                print(f"[{spent:5.1f} of {seconds:.0f} s] {step}", file=sys.stderr)
+
+        arguments = self._bind(args, kwargs)
+        wanted = self._gradients(arguments) if backward else 0
+        names = [name for position, name in enumerate(self._names) if wanted >> position & 1]
+        return _core.tune(self._compiled, self, arguments, seconds, names, show)
+
+    def forget_tuning(self) -> int:
+        """Removes the function's tuned schedules from the disk cache, and says how many."""
+        return _core.forget_tuning(self._compiled, self.__name__)
+
+    def _gradients(self, arguments: tuple[Any, ...]) -> int:
         possible = self._differentiable(arguments)
         flags = (getattr(argument, "requires_grad", False) for argument in arguments)
         required = sum(1 << position for position, flag in enumerate(flags) if flag is True)
-        return self._explain(arguments, required & possible or possible)
+        return required & possible or possible
 
     def with_tape(
         self,

@@ -77,9 +77,10 @@ def test_sources(examples, run, tmp_path):
 
 
 @for_each_page(commands_of)
-def test_commands(examples, run):
+def test_commands(examples, run, tmp_path):
+    cache = f"NORMFUSE_CACHE_DIR={tmp_path / 'cache'}"  # Tuning needs one.
     for command in examples:
-        run("bash", "-o", "pipefail", "-c", command)
+        run("env", cache, "bash", "-o", "pipefail", "-c", command)
 
 
 @for_each_page(lambda page: blocks_of(page, "c", "cpp"))

@@ -1,7 +1,7 @@
 add_executable(NFTool
   Arguments.cpp Bench.cpp Bundler.cpp CInterface.cpp CNames.cpp CSignature.cpp Check.cpp Command.cpp
   Compile.cpp Counts.cpp Cubin.cpp Differences.cpp Explain.cpp Job.cpp Join.cpp LaunchNotes.cpp
-  Main.cpp Run.cpp Timing.cpp)
+  Main.cpp Run.cpp Timing.cpp Tune.cpp)
 add_executable(normfuse::tool ALIAS NFTool)
 set_target_properties(NFTool PROPERTIES OUTPUT_NAME normfuse EXPORT_NAME tool)
 # No type of LLVM's passes between the tool and the library, so each can have its own copy.

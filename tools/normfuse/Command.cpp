@@ -47,8 +47,11 @@ Misuse Command::validate() {
 
 Status Command::execute() {
   setThreadCount(static_cast<int>(threads_));
-  if (timesTheCompiler())
-    setCacheOptions(CacheOptions());
+  if (timesTheCompiler()) {
+    CacheOptions options = cacheOptions();
+    options.holdsPrograms = false;
+    setCacheOptions(options);
+  }
   const std::string &file = operands_.front();
   NF_ASSIGN(module, file == kLibraryName ? Module::parse(std::string(libraryText()), file)
                                          : Module::load(file));

@@ -115,5 +115,6 @@ std::unique_ptr<Command> makeCompileCommand();
 std::unique_ptr<Command> makeExplainCommand();
 std::unique_ptr<Command> makeBenchCommand();
 std::unique_ptr<Command> makeCheckCommand();
+std::unique_ptr<Command> makeTuneCommand();
 
 } // namespace nf::tool

@@ -32,6 +32,7 @@ public:
   const Kernel &kernel() const { return kernel_; }
   /// In host memory, with the states as they were at first.
   const std::vector<Argument> &arguments() const { return hostArguments_.arguments; }
+  const std::vector<Argument> &argumentsOnDevice() const { return arguments_.arguments; }
   const std::vector<Argument> &cotangents() const { return hostCotangents_.arguments; }
   const std::vector<NamedTensor> &results() const { return results_; }
   const std::vector<NamedTensor> &gradients() const { return gradients_; }

@@ -13,7 +13,7 @@ enum ExitStatus : uint8_t { Success = 0, BadInput = 1, BadUsage = 2 };
 
 constexpr const char *kOverview = "compiles formulas to fused forward and backward kernels\n";
 constexpr const char *kExpectedCommand =
-    "expected a command: run, compile, explain, bench or check";
+    "expected a command: run, compile, explain, tune, bench or check";
 constexpr const char *kValuesHelp = R"(
 FILE is a .fuse file, or normfuse.library for the norms that ship with the tool.
 
@@ -61,9 +61,9 @@ int main(int argc, char **argv) {
   // A write past a file size limit then fails like any other, and is cleaned up.
   std::signal(SIGXFSZ, SIG_IGN);
 
-  std::unique_ptr<Command> commands[] = {makeRunCommand(), makeCompileCommand(),
+  std::unique_ptr<Command> commands[] = {makeRunCommand(),     makeCompileCommand(),
                                          makeExplainCommand(), makeBenchCommand(),
-                                         makeCheckCommand()};
+                                         makeCheckCommand(),   makeTuneCommand()};
   cl::extrahelp valuesHelp(kValuesHelp);
   cl::HideUnrelatedOptions(llvm::ArrayRef<const cl::OptionCategory *>()); // libLLVM's own.
   cl::SetVersionPrinter([](llvm::raw_ostream &out) { out << "normfuse " NF_VERSION "\n"; });

@@ -10,6 +10,7 @@ namespace nf {
 struct CacheOptions {
   std::string folder; ///< Empty for no cache.
   uint64_t limitBytes = uint64_t{1} << 30;
+  bool holdsPrograms = true; ///< Without, it holds only tuned schedules.
 };
 
 /// What a module that is parsed now would use. The folder is absolute or empty.

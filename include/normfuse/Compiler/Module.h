@@ -7,6 +7,9 @@
 
 namespace nf {
 
+struct TunedPass;
+struct TuningOptions;
+
 struct BuildOptions {
   TargetOptions target;
   bool backward = false;
@@ -58,6 +61,13 @@ public:
   /// Both directions, whatever `options.backward` says, on a typical device of the target.
   Result<Explanation> explain(std::string_view name, List<std::string> types,
                               const BuildOptions &options = {}) const;
+
+  /// Searches for the fastest schedules of a call. Its tensors, on `device`, stay unchanged.
+  /// The disk cache keeps them for later calls like it. See Compiler/Tuning.h.
+  Result<std::vector<TunedPass>> tune(std::string_view name, List<Argument> arguments,
+                                      const Device &device, const TuningOptions &options) const;
+  /// Forgets all that tune() found for a function, and gives the number of schedules.
+  Result<size_t> forgetTuning(std::string_view name) const;
 
 private:
   struct State;

@@ -53,6 +53,8 @@ public:
   std::shared_ptr<const Plan> lookup(const Call &call, const Device &device) const;
   /// The same, or else checks the call, finds or compiles its program, and loads it.
   Result<std::shared_ptr<const Plan>> prepare(const Call &call, const Device &device);
+  /// Has later calls ask the ProgramSource again. Plans that are held stay valid.
+  void forgetPlans();
   /// Loads and runs nothing, and reads no element.
   Result<Explanation> explain(std::span<const Argument> arguments, ParameterSet gradients,
                               const DeviceInfo &device);

@@ -3,8 +3,8 @@
 // serves every example that would have got the same answers, as a program in memory does.
 #include "CachedSource.h"
 
-#include "../../Runtime/Records.h"
 #include "Digest.h"
+#include "Encoding.h"
 #include "Identity.h"
 
 #include "normfuse/Compiler/Module.h"
@@ -12,49 +12,14 @@
 #include <atomic>
 #include <chrono>
 
-namespace nf::records {
-
-// These bind every member, so that a new one cannot be left out of a key or an entry.
-void fields(auto &io, Is<TapeOptions> auto &v) {
-  auto &[pinned, recomputed, budget] = v;
-  io(pinned, recomputed, budget);
-}
-void fields(auto &io, Is<TargetOptions> auto &v) {
-  auto &[target, cpu, schedule, precision, tape] = v;
-  io(target, cpu, schedule, precision, tape);
-}
-void fields(auto &io, Is<BackwardRequest> auto &v) {
-  auto &[cotangents, wanted, into] = v;
-  io(cotangents, wanted, into);
-}
-void fields(auto &io, Is<Request> auto &v) {
-  auto &[signature, differentiable, backward, fixedSizes, example, target, constants] = v;
-  io(signature, differentiable, backward, fixedSizes, example, target, constants);
-}
-void fields(auto &io, Is<Interface> auto &v) {
-  auto &[operands, checks, isDifferentiable, returnsTuple, shapingSizes, fixedSizes] = v;
-  io(operands, checks, isDifferentiable, returnsTuple, shapingSizes, fixedSizes);
-}
-
-} // namespace nf::records
-
 namespace nf {
 namespace {
 
+using cache::decode;
+using cache::encode;
+
 std::atomic<uint64_t> compilations, hits, writes;
 std::atomic<double> compileSeconds;
-
-std::string encode(const auto &...values) {
-  records::Writer writer(records::kWhole);
-  writer(values...);
-  return std::move(writer.bytes);
-}
-
-bool decode(std::string_view bytes, auto &...values) {
-  records::Reader reader(bytes, records::kWhole);
-  reader(values...);
-  return reader.succeeded();
-}
 
 std::string keyOf(const std::string &kind, const auto &...parts) {
   return encode(cache::compilerIdentity(), cache::floatMode(), kind, parts...);
@@ -107,12 +72,14 @@ Stats stats() { return {compilations, compileSeconds}; }
 CacheStats cacheStats() { return {hits, writes}; }
 
 Result<CachedSource> CachedSource::parse(std::string text, std::string fileName, int firstLine) {
-  cache::Store store(cacheOptions());
+  const CacheOptions options = cacheOptions();
+  cache::Store store(options.holdsPrograms ? options : CacheOptions());
+  TunedSchedules tuned(cache::Store(options), text);
   // Checks and remarks name their place in the source.
   std::string digest =
       store.isOn() ? cache::digestOf(keyOf("source", text, fileName, firstLine)) : "";
   NF_ASSIGN(source, Source::parse(std::move(text), std::move(fileName), firstLine));
-  return CachedSource(std::move(source), std::move(store), std::move(digest));
+  return CachedSource(std::move(source), std::move(store), std::move(digest), std::move(tuned));
 }
 
 Result<Interface> CachedSource::describe(const Signature &signature,

@@ -116,18 +116,56 @@ uint64_t trim(const Handle &root, uint64_t limit, const std::string &newest) {
   return blocks;
 }
 
+/// The entries of one key.
+struct Listing {
+  Listing(const std::string &root, std::string_view key)
+      : digest(digestOf(key)),
+        shard(Handle::root(root, /*create=*/false).folder(digest.substr(0, kShardLength))),
+        names(shard.names()) {
+    std::erase_if(names, [&](const std::string &name) {
+      return !name.starts_with(digest) || !name.ends_with(kSuffix);
+    });
+    std::ranges::sort(names);
+  }
+
+  std::string digest;
+  Handle shard;
+  std::vector<std::string> names;
+};
+
 } // namespace
 
 std::optional<std::string> Store::find(std::string_view key,
                                        const std::function<bool(std::string_view)> &fits) const {
-  const std::string digest = digestOf(key);
-  const Handle shard =
-      Handle::root(options_.folder, /*create=*/false).folder(digest.substr(0, kShardLength));
-  for (const std::string &name : shard.names())
-    if (name.starts_with(digest) && name.ends_with(kSuffix))
-      if (std::optional<std::string> contents = readEntry(shard, name, fits))
-        return contents;
+  const Listing listing(options_.folder, key);
+  for (const std::string &name : listing.names)
+    if (std::optional<std::string> contents = readEntry(listing.shard, name, fits))
+      return contents;
   return std::nullopt;
+}
+
+std::vector<std::string> Store::findAll(std::string_view key,
+                                        const std::function<bool(std::string_view)> &fits) const {
+  const Listing listing(options_.folder, key);
+  std::vector<std::string> all;
+  for (const std::string &name : listing.names)
+    if (std::optional<std::string> contents = readEntry(listing.shard, name, fits))
+      all.push_back(std::move(*contents));
+  return all;
+}
+
+std::optional<size_t> Store::remove(std::string_view key,
+                                    std::optional<std::string_view> label) const {
+  const Listing listing(options_.folder, key);
+  size_t count = 0;
+  for (const std::string &name : listing.names) {
+    if (label && name != nameOf(listing.digest, *label))
+      continue;
+    if (!listing.shard.remove(name))
+      return std::nullopt;
+    ++count;
+  }
+  return count;
 }
 
 bool Store::add(std::string_view key, std::string_view label, std::string_view contents) const {
