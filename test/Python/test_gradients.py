@@ -148,7 +148,7 @@ def test_nan_and_infinity_are_pytorchs(body, device):
 
 
 @pytest.mark.parametrize("power", [-1, -2, -3, -4])
-DEVICES = pytest.mark.parametrize("device", ["cpu", "sim"])
+@DEVICES
 def test_a_negative_power_overflows_only_where_its_gradient_does(power, device):
     kernel = nf.parse(f"def f(x: Tensor[N]):\n    return x ** {power}", device).f
     x = np.float32([0, 1e-7, -1e-7, 3])
