@@ -162,3 +162,23 @@ def test_the_runtime_alone_makes_bundles_with_another_command(runtime_alone, pre
     output_of(*configure(tmp_path, tmp_path / "out", runtime_alone, command))
     output_of("cmake", "--build", tmp_path / "out")
     assert "my_kernels_llama_rms_norm" in functions_of(tmp_path / "out/libMy-Kernels.a")
+
+
+def test_only_the_cxx_target_raises_a_hosts_standard(runtime_alone, tmp_path):
+    (tmp_path / "old.cpp").write_text(
+        "#include <normfuse/Runtime/CAPI.h>\n"
+        'static_assert(__cplusplus == 201402L, "");\n'
+        "int main() { return *nf_last_error(); }\n"
+    )
+    (tmp_path / "new.cpp").write_text(
+        "#include <normfuse/Runtime/Bundle.h>\n"
+        'int main() { return nf::Bundle::deserialize("").status().ok(); }\n'
+    )
+    lines = ["set(CMAKE_CXX_STANDARD 14)", "find_package(normfuse REQUIRED)"]
+    for name, library in {"old": "runtime", "new": "runtime_cxx"}.items():
+        lines.append(f"add_executable({name} {name}.cpp)")
+        lines.append(f"target_link_libraries({name} normfuse::{library})")
+    write_project(tmp_path, "\n".join(lines))
+    output_of(*configure(tmp_path, tmp_path / "out", runtime_alone))
+    output_of("cmake", "--build", tmp_path / "out")
+    assert output_of(tmp_path / "out/old") == output_of(tmp_path / "out/new") == ""

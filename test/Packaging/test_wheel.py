@@ -1,6 +1,5 @@
 """A wheel of this build, installed in a new environment."""
 
-import configparser
 import shutil
 import sys
 import sysconfig
@@ -49,12 +48,9 @@ def test_it_holds_the_sources_the_stubs_and_the_notices(wheel):
     sources = {str(f.relative_to(package)) for p in patterns for f in package.rglob(p)}
     with zipfile.ZipFile(wheel) as archive:
         names = set(archive.namelist())
-        info = "-".join(wheel.name.split("-")[:2]) + ".dist-info"
-        entries = configparser.ConfigParser()
-        entries.read_string(archive.read(f"{info}/entry_points.txt").decode())
+    info = "-".join(wheel.name.split("-")[:2]) + ".dist-info"
     assert "normfuse/_core.pyi" in sources
     assert sources | {f"{info}/licenses/LICENSE", f"{info}/licenses/NOTICE"} <= names
-    assert entries["torch_dynamo_backends"]["normfuse"] == "normfuse.torch:backend"
 
 
 @pytest.mark.skipif(not find_spec("triton"), reason="needs Triton")
@@ -62,6 +58,12 @@ def test_it_holds_the_sources_the_stubs_and_the_notices(wheel):
 def test_it_compiles_before_and_after_triton(venv, tmp_path, order):
     script = [INPUTS / "beside_triton.py", *order.split()]
     output_of(venv / "bin/python", *script, TRITON_CACHE_DIR=tmp_path, TRITON_ALWAYS_COMPILE=1)
+
+
+@pytest.mark.skipif(not find_spec("torch"), reason="needs PyTorch")
+def test_pytorch_finds_the_backend_with_no_import(venv, tmp_path):
+    script = "import torch._dynamo as d; print(d.lookup_backend('normfuse').__module__)"
+    assert output_of(venv / "bin/python", "-c", script, cwd=tmp_path).startswith("normfuse.torch")
 
 
 def test_the_package_is_a_cmake_prefix(venv, tmp_path):
