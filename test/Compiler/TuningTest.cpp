@@ -96,6 +96,14 @@ TEST_F(Tunings, GoIntoBundlesBesideTheDefaults) {
   Rms(17).expectOf(kernel);
 }
 
+TEST_F(Tunings, OutliveSwitchingOffTheCacheOfPrograms) {
+  adopt(fresh(), Rms(12));
+  setCacheOptions({{.folder = folder.path, .holdsPrograms = false}});
+  const uint64_t writes = cacheStats().writes;
+  EXPECT_EQ(remarksOf(must(fresh().kernel("rms")), Rms(12)), tuned);
+  EXPECT_EQ(cacheStats().writes, writes);
+}
+
 TEST_F(Tunings, LeaveAStateAsItWas) {
   const Rms rms(12);
   Floats total(64, 1);
@@ -192,6 +200,12 @@ TEST_F(TuningsOnACard, CheckAndKeepBothDirections) {
   EXPECT_THAT(
       tunedRemarksOf(must(fresh().kernel("rms", card)), {x, w}),
       ElementsAre("tuned: block_threads=64 (forward)", "tuned: block_threads=64 (backward)"));
+
+  Bundle bundle;
+  ASSERT_THAT(fresh().addToBundle(bundle, "rms", {"?x64xf32", "64xf32"}, {{Target::SM90A}, true}),
+              IsOk());
+  EXPECT_EQ(tunedRemarksOf(must(bundle.kernel("rms", card)), {x, w}).size(), 2U);
+  EXPECT_THAT(remarksOf(must(bundle.kernel("rms", Device::sim())), rms), IsEmpty());
 }
 
 TEST_F(TuningsOnACard, LetAProductSumInAnotherOrder) {
