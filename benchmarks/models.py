@@ -24,10 +24,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from harness import keep_freed_memory
 
 import normfuse.torch
 
-M_MMAP_THRESHOLD = -3
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX = -1, -3, -4
+PAIRS = 40
 WAYS = ("eager", "patched", "backend", "inductor")
 COLUMNS = (
     "Model",
@@ -123,7 +125,9 @@ class Runner:
             return float(torch.cuda.max_memory_allocated() - before) / 2**20
         # From here on the process gives back what it frees, which spoils it for timing.
         libc = ctypes.CDLL(None)
+        libc.mallopt(M_TRIM_THRESHOLD, 128 << 10)
         libc.mallopt(M_MMAP_THRESHOLD, 16 << 10)
+        libc.mallopt(M_MMAP_MAX, 1 << 20)
         libc.malloc_trim(0)
         Path("/proc/self/clear_refs").write_text("5")
         before = resident_mib("VmRSS")
@@ -143,6 +147,7 @@ def distance(found: tuple[Any, ...], exact: tuple[Any, ...]) -> float:
 
 
 def measure(name: str, options: argparse.Namespace) -> dict[str, Figures]:
+    keep_freed_memory()
     torch.manual_seed(0)
     job, ways, rounds = MODELS[name](options.small), ["eager", *options.ways], options.rounds
     job.model.to(options.device)
@@ -167,6 +172,43 @@ def measure(name: str, options: argparse.Namespace) -> dict[str, Figures]:
     return figures
 
 
+def speed_of_patch(name: str) -> float:
+    """Norms are so little of a step that only many short turns, in pairs, show their effect."""
+    job, ratios = MODELS[name](True), []
+    runners = Runner(job, "eager"), Runner(job, "patched")
+    for turn in range(PAIRS):
+        seconds = {runner: runner.timed_step() for runner in runners[:: 1 if turn % 2 else -1]}
+        ratios.append(seconds[runners[0]] / seconds[runners[1]])
+    return statistics.median(ratios)
+
+
+def time_in_norms(name: str, options: argparse.Namespace) -> tuple[float, float]:
+    """The seconds of a step that eager's norms take, and the patched ones, each timed alone."""
+    keep_freed_memory()
+    job = MODELS[name](options.small)
+    patched = copy.deepcopy(job.model)
+    calls = []
+    for path in normfuse.torch.patch(patched).changed:
+        pair = job.model.get_submodule(path), patched.get_submodule(path)
+        pair[0].register_forward_pre_hook(lambda _, x, pair=pair: calls.append((pair, x[0])))
+    with torch.no_grad():
+        job.model(**job.inputs)
+
+    def seconds(norm: Any, x: Any) -> float:
+        start = time.perf_counter()
+        torch.autograd.grad(norm.forward(x), [x, *norm.parameters()], x.detach())
+        return time.perf_counter() - start
+
+    totals = [0.0, 0.0]
+    for pair, x in calls:
+        turns = [
+            [seconds(norm, x.requires_grad_()) for norm in pair] for _ in range(options.rounds)
+        ]
+        for side, times in enumerate(zip(*turns, strict=True)):
+            totals[side] += min(times)
+    return totals[0], totals[1]
+
+
 def is_within_rounding(own: Figures, eager: Figures) -> bool:
     """Where f32 itself is far from f64, as behind many ReLUs, eager's error is the measure."""
     pairs = (own.output_error, eager.output_error), (own.gradient_error, eager.gradient_error)
@@ -177,13 +219,23 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", metavar="MODEL", help=", ".join(MODELS))
     parser.add_argument("--ways", nargs="+", choices=WAYS[1:], default=WAYS[1:])
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--small", action="store_true", help="tiny inputs, to try the script")
+    parser.add_argument("--norms", action="store_true", help="what patch alone gains, on the CPU")
     parser.add_argument("--json", type=Path)
     options = parser.parse_args()
     if unknown := set(options.models) - set(MODELS):
         parser.error(f"there is no model {unknown.pop()}")
+
+    if options.norms:
+        print(
+            "| Model | Norms, eager, ms | Patched, ms | Speed of a small step |\n|---|---|---|---|"
+        )
+        for name in options.models or MODELS:
+            times = " | ".join(f"{seconds * 1e3:.1f}" for seconds in time_in_norms(name, options))
+            print(f"| {name} | {times} | {speed_of_patch(name):.2f} |", flush=True)
+        return 0
 
     rows, is_right = {}, True
     print(f"| {' | '.join(COLUMNS)} |\n{'|---' * len(COLUMNS)}|")
@@ -193,11 +245,9 @@ def main() -> int:
             figures = process.submit(measure, name, options).result()
         eager = figures["eager"]
         for way, own in figures.items():
-            speed = statistics.median(
-                a / b for a, b in zip(eager.seconds, own.seconds, strict=True)
-            )
+            speed = min(eager.seconds) / min(own.seconds)
             print(
-                f"| {name} | {way} | {statistics.median(own.seconds) * 1e3:.0f} | {speed:.2f} "
+                f"| {name} | {way} | {min(own.seconds) * 1e3:.0f} | {speed:.2f} "
                 f"| {own.peak_mib:.0f} "
                 f"| {own.output_error:.0e} | {own.gradient_error:.0e} |",
                 flush=True,

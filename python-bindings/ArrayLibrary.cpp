@@ -6,13 +6,41 @@
 namespace nf::python {
 namespace {
 
+/// NumPy's buffer costs a fraction of its DLPack capsule. False for all but the usual arrays.
+bool borrowBuffer(nb::handle array, Borrowed &borrowed) {
+  Py_buffer buffer;
+  if (PyObject_GetBuffer(array.ptr(), &buffer, PyBUF_RECORDS_RO) != 0) {
+    PyErr_Clear();
+    return false;
+  }
+  const std::string_view format = buffer.format;
+  TensorView &view = borrowed.view;
+  bool isUsual = (format == "f" || format == "e" || format == "d") && buffer.ndim <= kMaxRank;
+  if (isUsual) {
+    view.data = buffer.buf;
+    view.dtype = format == "f" ? DType::F32 : format == "e" ? DType::F16 : DType::F64;
+    view.isReadOnly = buffer.readonly != 0;
+    view.rank = buffer.ndim;
+    for (int axis = 0; axis < view.rank; ++axis) {
+      view.sizes[axis] = buffer.shape[axis];
+      view.strides[axis] = buffer.strides[axis] / buffer.itemsize;
+      isUsual &= buffer.strides[axis] % buffer.itemsize == 0;
+    }
+  }
+  PyBuffer_Release(&buffer); // The array itself keeps its memory.
+  return isUsual;
+}
+
 class ArrayLibrary final : public Library {
 public:
   explicit ArrayLibrary(nb::handle adapter)
       : adopt_(adapter.attr("adopt")), bitsOf_(adapter.attr("bfloat16_bits")),
-        knowsAllTypes_(nb::cast<bool>(adapter.attr("knows_all_types"))) {}
+        isNumPy_(nb::cast<bool>(adapter.attr("is_numpy"))) {}
 
   Status borrow(nb::handle tensor, Access access, Borrowed &borrowed) const override {
+    if (isNumPy_ && borrowBuffer(tensor, borrowed))
+      return {};
+    borrowed = {};
     if (auto exported = exportTensor(tensor, access, borrowed))
       return describeTensor(*exported, borrowed);
     borrowed = {};
@@ -36,9 +64,8 @@ public:
 
     std::array<size_t, kMaxRank> sizes;
     std::ranges::copy(like.shape(), sizes.begin());
-    bool isDisguised =
-        !knowsAllTypes_ &&
-        (like.dtype == DType::BF16 || like.dtype == DType::F8E4M3 || like.dtype == DType::F8E5M2);
+    bool isDisguised = isNumPy_ && (like.dtype == DType::BF16 || like.dtype == DType::F8E4M3 ||
+                                    like.dtype == DType::F8E5M2);
     auto bits = byteWidth(like.dtype) == 1 ? nb::dtype<uint8_t>() : nb::dtype<uint16_t>();
     nb::ndarray<nb::array_api> array(data, like.rank, sizes.data(), owner, like.strides.data(),
                                      isDisguised ? bits : dlpackTypeOf(like.dtype),
@@ -49,7 +76,7 @@ public:
 
 private:
   nb::object adopt_, bitsOf_;
-  bool knowsAllTypes_;
+  bool isNumPy_;
 };
 
 } // namespace

@@ -15,7 +15,7 @@ _ML_DTYPES = {"bf16": "bfloat16", "f8e4m3": "float8_e4m3fn", "f8e5m2": "float8_e
 
 class _NumPy:
     is_torch = False
-    knows_all_types = False  # Those of _ML_DTYPES travel as unsigned integers.
+    is_numpy = True  # The types of _ML_DTYPES travel as unsigned integers.
 
     def __init__(self) -> None:
         self._asarray = sys.modules["numpy"].asarray
@@ -40,7 +40,7 @@ class _DLPack:
     """Results go through the library's `from_dlpack`, or stay bare DLPack objects without one."""
 
     is_torch = False
-    knows_all_types = True
+    is_numpy = False
 
     def __init__(self, from_dlpack: Callable[[object], Any] | None) -> None:
         self._from_dlpack = from_dlpack

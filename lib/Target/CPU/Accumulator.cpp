@@ -24,8 +24,9 @@ Accumulator::Accumulator(KernelBuilder &b, kernel::AccumulateOp op, const Nest &
     results_.erase(results_.begin());
   }
   for (Value result : results_)
-    running_.push_back(isInPlace_ ? result
-                                  : b.allocate(element_, isPerRow_ ? 1 : schedule.partialElements));
+    running_.push_back(
+        isInPlace_ ? result
+                   : b.allocate(element_, isPerRow_ ? 1 : schedule.partialElements + kMaxLanes));
 }
 
 /// With vectors, and then with scalars.
@@ -48,20 +49,30 @@ void Accumulator::startBlock() const {
 }
 
 void Accumulator::addPack(const Scope &scope, const Pack &pack, Int ordinal) const {
-  auto access = [&](Value running) {
-    return Access(b_, b_.advance(running, element_, pack.column), element_, 1, pack);
+  // On the stack a partial pack moves whole, since the next row's load would wait for a masked
+  // store.
+  Pack moved = pack;
+  if (!isInPlace_)
+    moved.count = b_.size(pack.lanes);
+  auto access = [&](size_t index) {
+    return Access(b_, b_.advance(running_[index], element_, pack.column), element_, 1, moved);
   };
-  if (!isSpread())
-    return access(running_[0]).store(scope.absorb(op_, access(running_[0]).load()));
+  auto replace = [&](size_t index, Value old, Value next) {
+    access(index).store(isInPlace_ || pack.isFull() ? next
+                                                    : b_.select(pack.laneMask(b_), next, old));
+  };
+  if (!isSpread()) {
+    Value old = access(0).load();
+    return replace(0, old, scope.absorb(op_, old));
+  }
 
   // Welford's update.
   Real weight = Real(b_, b_.real(element_, 1)) / Real::of(b_, ordinal, element_);
   Real value = Real(b_, scope[op_->getOperand(0)]).spread(pack.lanes);
-  Real mean(b_, access(running_[0]).load()), spread(b_, access(running_[1]).load());
-  Real step = value - mean;
-  mean = step.times(weight.spread(pack.lanes), mean);
-  access(running_[0]).store(mean);
-  access(running_[1]).store(step.times(value - mean, spread));
+  Real mean(b_, access(0).load()), spread(b_, access(1).load());
+  Real step = value - mean, next = step.times(weight.spread(pack.lanes), mean);
+  replace(0, mean, next);
+  replace(1, spread, step.times(value - next, spread));
 }
 
 void Accumulator::addRow(const Scope &scope) const {

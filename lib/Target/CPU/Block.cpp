@@ -101,10 +101,13 @@ private:
                 : steps(false);
 
     if (!known)
-      return b_.loop({split, end}, b_.size(lanes_), rings, [&](Int column, Rings running) {
-        emitPack(run, packAt(run, column, (end - column).min(b_.size(lanes_))), running);
-        return running;
-      });
+      return b_.loop(
+          {split, end}, b_.size(sweep_.tailLanes), rings, [&](Int column, Rings running) {
+            Pack pack = packAt(run, column, (end - column).min(b_.size(sweep_.tailLanes)));
+            pack.lanes = sweep_.tailLanes;
+            emitPack(run, pack, running);
+            return running;
+          });
     auto emitTail = [&] {
       Rings running = rings;
       for (int64_t offset = 0; offset < *known; offset += lanes_)
@@ -151,7 +154,7 @@ private:
     for (Operation *op : work_.ops) {
       Value value = op->getResult(0);
       if (isReloaded(value, phase_, schedule_.kept)) {
-        Type type = VectorType::get(lanes_, carrierOf(value.getType()));
+        Type type = VectorType::get(pack.lanes, carrierOf(value.getType()));
         scope.define(value, b_.load(type, keptAt(value, pack)));
       } else if (!scope[value]) {
         scope.compute(op, pack);
@@ -181,7 +184,7 @@ private:
   }
 
   void store(kernel::StoreOp op, const Scope &scope, const Pack &pack, bool streams) {
-    Value vector = b_.spread(scope[op.getValue()], lanes_);
+    Value vector = b_.spread(scope[op.getValue()], pack.lanes);
     if (Value band = task_.transposed.lookup(op))
       return b_.store(vector, task_.at(band, typeOf(op), row_.indexInBand, pack.column));
     Value first = pointerTo(b_, op, op.getBuffer(), pack.place);

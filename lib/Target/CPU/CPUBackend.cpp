@@ -37,7 +37,8 @@ constexpr StringLiteral kBaseline = "x86-64";
 /// as long, and would turn loops into calls of memset and memcpy. Loops are deleted in a round of
 /// their own, since each rotation would discard the trip counts that a deletion works out.
 constexpr StringLiteral kOptimisations =
-    "function(early-cse,adce,sroa,dse,simplifycfg,loop-mssa(loop-rotate,licm),loop(loop-deletion),"
+    "function(lower-expect,early-cse,adce,sroa,dse,simplifycfg,loop-mssa(loop-rotate,licm),loop("
+    "loop-deletion),"
     "early-cse,simplifycfg)";
 
 Result<std::unique_ptr<llvm::TargetMachine>> createMachine(StringRef features) {

@@ -1,6 +1,7 @@
 #include "Halves.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 
@@ -13,6 +14,7 @@ namespace {
 constexpr int64_t kRebias = (127 - 15) << 23;
 /// How many more bits the fraction has in f32 than in f16.
 constexpr int kExtraBits = 13;
+constexpr int64_t kSinglesInRegister = 16;
 
 Int bitsOf(KernelBuilder &b, Value single) { return {b, b.reinterpret(single, b.getI32Type())}; }
 Value singleOf(KernelBuilder &b, Int bits) { return b.reinterpret(bits.value(), b.getF32Type()); }
@@ -62,12 +64,37 @@ Value highHalf(KernelBuilder &b, Int bits) {
   return vector::ShuffleOp::create(b, halves, halves, picks);
 }
 
-Value narrowToBF16(KernelBuilder &b, Value single) {
+Value roundToBF16(KernelBuilder &b, Value single) {
   Int bits = bitsOf(b, single);
   Int rounded = bits + b.select((bits & 0x10000).isZero(), bits.like(0x7fff), bits.like(0x8000));
   if (!b.processor().has("avx512bw"))
     rounded = bits + 0x7fff + ((bits >> 16) & 1);
   return highHalf(b, b.select(isNaN(b, single), bits.like(-1), rounded));
+}
+
+/// The processor's own rounding serves a pack with no subnormal number or NaN, which is most.
+Value narrowToBF16(KernelBuilder &b, Value single) {
+  auto type = dyn_cast<VectorType>(single.getType());
+  const int64_t lanes = type ? type.getNumElements() : 1;
+  if (!b.processor().has("avx512bf16") || lanes < kSinglesInRegister || !llvm::isPowerOf2_64(lanes))
+    return roundToBF16(b, single);
+  constexpr int64_t kSubnormalOrNaN = 0xa1;
+  Value classes = arith::ConstantIntOp::create(b, kSubnormalOrNaN, 32);
+  Type mask = VectorType::get(kSinglesInRegister, b.getI1Type());
+  Value unusual = b.zero(mask);
+  for (int64_t first = 0; first < lanes; first += kSinglesInRegister)
+    unusual =
+        b.createOrFold<arith::OrIOp>(b.call("llvm.x86.avx512.fpclass.ps.512", mask,
+                                            {b.slice(single, first, kSinglesInRegister), classes}),
+                                     unusual);
+  Value any = vector::ReductionOp::create(b, vector::CombiningKind::OR, unusual);
+  // Laid out as a run that is seldom left, unlike what LLVM would guess.
+  any = LLVM::ExpectOp::create(b, any, b.truth(false));
+  return b
+      .branch(
+          any, [&] { return Values{roundToBF16(b, single)}; },
+          [&] { return Values{narrowFlushingSubnormals(b, single)}; })
+      .front();
 }
 
 Value widenF16(KernelBuilder &b, Value half) {
@@ -115,6 +142,19 @@ Value narrowToOddSingle(KernelBuilder &b, Value wide) {
 } // namespace
 
 Type carrierOf(Type type) { return isHalf(type) ? IntegerType::get(type.getContext(), 16) : type; }
+
+Value narrowFlushingSubnormals(KernelBuilder &b, Value singles) {
+  const int64_t lanes = cast<VectorType>(singles.getType()).getNumElements();
+  Type halves = VectorType::get(2 * kSinglesInRegister, b.getBF16Type());
+  Values registers;
+  for (int64_t first = 0; first < lanes; first += 2 * kSinglesInRegister) {
+    Value low = b.slice(singles, first, kSinglesInRegister);
+    Value high = b.slice(singles, first + kSinglesInRegister, kSinglesInRegister);
+    registers.push_back(
+        b.reinterpret(b.call(kNarrowingIntrinsic, halves, {high, low}), b.getI16Type()));
+  }
+  return b.slice(b.concatenate(registers), 0, lanes);
+}
 
 Value convertFloat(KernelBuilder &b, Value value, Type from, Type to) {
   if (isHalf(from))

@@ -11,5 +11,7 @@ mlir::Type carrierOf(mlir::Type type);
 
 /// Converts a scalar or a vector between any two float types. It rounds once, to nearest even.
 mlir::Value convertFloat(KernelBuilder &b, mlir::Value value, mlir::Type from, mlir::Type to);
+/// Whole registers of f32 as bf16, with AVX512-BF16. Subnormal numbers become zeros.
+mlir::Value narrowFlushingSubnormals(KernelBuilder &b, mlir::Value singles);
 
 } // namespace nf::cpu

@@ -204,6 +204,22 @@ Value KernelBuilder::slice(Value vector, int64_t first, int64_t lanes) {
   return vector::ShuffleOp::create(*this, vector, zero(vector.getType()), picks);
 }
 
+Value KernelBuilder::call(StringRef intrinsic, Type result, ValueRange operands) {
+  return LLVM::CallIntrinsicOp::create(*this, result, getStringAttr(intrinsic), operands)
+      .getResult(0);
+}
+
+Value KernelBuilder::concatenate(Values vectors) {
+  for (size_t left = vectors.size() / 2; left > 0; left /= 2) {
+    int64_t lanes = cast<VectorType>(vectors[0].getType()).getNumElements();
+    auto all = llvm::to_vector(llvm::seq(2 * lanes));
+    for (size_t index = 0; index < left; ++index)
+      vectors[index] =
+          vector::ShuffleOp::create(*this, vectors[2 * index], vectors[2 * index + 1], all);
+  }
+  return vectors[0];
+}
+
 Value KernelBuilder::interleave(Value even, Value odd, int64_t first) {
   int64_t lanes = cast<VectorType>(even.getType()).getNumElements();
   SmallVector<int64_t> picks;

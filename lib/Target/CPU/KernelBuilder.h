@@ -94,6 +94,7 @@ public:
   mlir::Value convert(mlir::Value value, mlir::Type element);
   mlir::Value reinterpret(mlir::Value value, mlir::Type element);
   mlir::Value multiplyAdd(mlir::Value a, mlir::Value b, mlir::Value addend);
+  mlir::Value call(llvm::StringRef intrinsic, mlir::Type result, mlir::ValueRange operands);
 
   // Vectors.
   mlir::Value spread(mlir::Value value, int64_t lanes);
@@ -102,6 +103,8 @@ public:
   mlir::Value slice(mlir::Value vector, int64_t first, int64_t lanes);
   /// Alternate lanes of two vectors, each from lane `first`, until one vector is full.
   mlir::Value interleave(mlir::Value even, mlir::Value odd, int64_t first);
+  /// Of a power of two of vectors of one type.
+  mlir::Value concatenate(Values vectors);
   /// 0, 1, 2 and so on.
   Int iota(int lanes, mlir::Type element);
 

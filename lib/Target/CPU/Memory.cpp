@@ -53,6 +53,44 @@ bool Access::hasMaskedMoves() const {
          b_.processor().has(element_.getIntOrFloatBitWidth() >= 32 ? "avx" : "avx512bw");
 }
 
+bool Access::hasMaskedPairs() const {
+  return stride_ == 1 && element_.isInteger(16) && pack_.lanes >= 8 && b_.processor().has("avx2");
+}
+
+Value Access::pairMask() const {
+  Pack pairs = pack_;
+  pairs.lanes /= 2;
+  pairs.count = pack_.count >> 1;
+  return pairs.laneMask(b_);
+}
+
+// AVX2 masks words of 32 bits, which leaves at most one element over.
+Value Access::loadByPairs() const {
+  auto words = VectorType::get(pack_.lanes / 2, b_.getI32Type());
+  Value pairs =
+      LLVM::MaskedLoadOp::create(b_, words, first_, pairMask(), b_.zero(words), /*alignment=*/1);
+  Value most = vector::BitCastOp::create(b_, type_, pairs);
+  auto withLast = [&] {
+    Int last = pack_.count - 1;
+    Int place(b_, b_.spread(arith::TruncIOp::create(b_, element_, last.value()), pack_.lanes));
+    return Values{b_.select((b_.iota(pack_.lanes, element_) - place).isZero(),
+                            b_.spread(b_.load(element_, pointerAt(last)), pack_.lanes), most)};
+  };
+  return b_
+      .branch((pack_.count.max(b_.size(0)) & 1).isZero(), [&] { return Values{most}; }, withLast)
+      .front();
+}
+
+void Access::storeByPairs(Value vector) const {
+  Value pairs =
+      vector::BitCastOp::create(b_, VectorType::get(pack_.lanes / 2, b_.getI32Type()), vector);
+  LLVM::MaskedStoreOp::create(b_, pairs, first_, pairMask(), /*alignment=*/1);
+  b_.when(b_.size(0) < (pack_.count.max(b_.size(0)) & 1), [&] {
+    Int last = pack_.count - 1;
+    b_.store(b_.lane(vector, last), pointerAt(last));
+  });
+}
+
 Value Access::load(Value mask) const {
   if (mask && isa<VectorType>(mask.getType())) {
     Value lanes = pack_.isFull() ? mask : b_.both(mask, pack_.laneMask(b_));
@@ -79,8 +117,10 @@ Value Access::load(Value mask) const {
     return b_.spread(b_.load(element_, first_), pack_.lanes);
 
   std::optional<int64_t> count = pack_.count.constant();
+  if (!count && hasMaskedMoves())
+    return loadWhere(pack_.laneMask(b_));
   if (!count)
-    return hasMaskedMoves() ? loadWhere(pack_.laneMask(b_)) : loadThroughStack();
+    return hasMaskedPairs() ? loadByPairs() : loadThroughStack();
   if (stride_ == 1)
     return b_.slice(b_.load(VectorType::get(*count, element_), first_), 0, pack_.lanes);
   Values lanes(pack_.lanes, b_.zero(element_));
@@ -129,6 +169,8 @@ void Access::store(Value vector) const {
       b_.store(b_.lane(vector, b_.size(lane)), pointerAt(b_.size(lane)));
   } else if (hasMaskedMoves()) {
     LLVM::MaskedStoreOp::create(b_, vector, first_, pack_.laneMask(b_), /*alignment=*/1);
+  } else if (hasMaskedPairs()) {
+    storeByPairs(vector);
   } else {
     Value lanes = b_.allocate(element_, pack_.lanes);
     b_.store(vector, lanes);

@@ -43,7 +43,11 @@ private:
   mlir::Value gather(Int steps, mlir::Value mask) const;
   Int laneSteps() const;
   mlir::Value loadThroughStack() const;
+  mlir::Value loadByPairs() const;
+  void storeByPairs(mlir::Value vector) const;
+  mlir::Value pairMask() const;
   bool hasMaskedMoves() const;
+  bool hasMaskedPairs() const;
 
   KernelBuilder &b_;
   mlir::Value first_;

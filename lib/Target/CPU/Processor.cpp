@@ -12,9 +12,7 @@ namespace nf::cpu {
 constexpr std::string_view kBasicFeatures[] = {"sse3", "ssse3", "sse4.1", "sse4.2", "popcnt", "avx",
                                                "avx2", "fma",   "f16c",   "bmi",    "bmi2"};
 constexpr std::string_view kAVX512Features[] = {"avx512f", "avx512vl", "avx512bw", "avx512dq"};
-/// Each with the intrinsic that needs it.
-constexpr std::pair<std::string_view, std::string_view> kProductFeatures[] = {
-    {"avx512bf16", kPairsIntrinsic}, {"amx-tile", kTilesIntrinsic}, {"amx-bf16", kTilesIntrinsic}};
+constexpr std::string_view kBF16Features[] = {"avx512bf16", "amx-tile", "amx-bf16"};
 
 Result<Processor> Processor::named(const std::string &name) {
   Processor processor;
@@ -42,18 +40,20 @@ Result<Processor> Processor::named(const std::string &name) {
   llvm::copy_if(kBasicFeatures, std::back_inserter(processor.features_), isAvailable);
   if (llvm::all_of(kAVX512Features, isAvailable)) {
     llvm::append_range(processor.features_, kAVX512Features);
-    llvm::copy_if(llvm::make_first_range(kProductFeatures), std::back_inserter(processor.features_),
-                  isAvailable);
+    llvm::copy_if(kBF16Features, std::back_inserter(processor.features_), isAvailable);
   }
   return processor;
 }
 
 std::string Processor::features(llvm::function_ref<bool(std::string_view)> calls) const {
+  auto isNeeded = [&](std::string_view feature) {
+    if (feature == "avx512bf16")
+      return calls(kPairsIntrinsic) || calls(kNarrowingIntrinsic);
+    return !feature.starts_with("amx-") || calls(kTilesIntrinsic);
+  };
   std::string list;
   for (std::string_view feature : features_)
-    if (llvm::none_of(kProductFeatures, [&](const auto &entry) {
-          return entry.first == feature && !calls(entry.second);
-        }))
+    if (isNeeded(feature))
       list.append(list.empty() ? "+" : ",+").append(feature);
   return list;
 }

@@ -11,6 +11,7 @@
 namespace nf::cpu {
 
 inline constexpr std::string_view kPairsIntrinsic = "llvm.x86.avx512bf16.dpbf16ps.512";
+inline constexpr std::string_view kNarrowingIntrinsic = "llvm.x86.avx512bf16.cvtne2ps2bf16.512";
 inline constexpr std::string_view kTilesIntrinsic = "llvm.x86.tdpbf16ps";
 
 class Processor {
@@ -20,8 +21,8 @@ public:
 
   /// The model whose timings the code is tuned for.
   const std::string &name() const { return name_; }
-  /// The extensions that the code may use, such as `+avx2,+fma`. One that only products need is
-  /// listed if the code `calls` its intrinsic.
+  /// The extensions that the code may use, such as `+avx2,+fma`. One that only `bf16` needs is
+  /// listed if the code `calls` one of its intrinsics.
   std::string features(llvm::function_ref<bool(std::string_view intrinsic)> calls) const;
   bool has(std::string_view feature) const;
 

@@ -1,5 +1,6 @@
 #include "Schedule.h"
 
+#include "Bits.h"
 #include "Storage.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -103,8 +104,12 @@ SweepSchedule chooseSweep(const Nest &nest, int phase, const Processor &processo
   int64_t unroll = work.cost > kMostCostUnrolled || phase == kPrelude ? 1 : columns / lanes;
   unroll = std::clamp<int64_t>(overrides.unroll.value_or(unroll), 1, kColumnsPerUnit / lanes);
   SweepSchedule sweep{std::move(work), static_cast<int>(slots), static_cast<int>(lanes),
-                      static_cast<int>(unroll)};
+                      /*tailLanes=*/0, static_cast<int>(unroll)};
   chooseCuts(nest, line / 2, sweep);
+  // A wide pack costs as much however short the run. Running results and bits need theirs.
+  bool mayNarrow = sweep.work.reductions.empty() && llvm::none_of(sweep.work.ops, isBitAccess) &&
+                   llvm::none_of(sweep.work.writes, isBitAccess);
+  sweep.tailLanes = std::min(sweep.lanes, mayNarrow ? static_cast<int>(line) : sweep.lanes);
   return sweep;
 }
 

@@ -36,6 +36,8 @@ struct SweepSchedule {
   int slots = 0;
   /// Columns in a pack, which is one vector register or a few.
   int lanes = 0;
+  /// The same in the last part of a run, where its length is only known at the call.
+  int tailLanes = 0;
   /// Packs in one turn of the loop.
   int unroll = 1;
   /// If not empty, the places from 0 to a run's end between which no window opens or closes. All

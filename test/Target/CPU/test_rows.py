@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import normfuse as nf
+from normfuse import _core
 
 SOURCE = """
 def rms(x: Tensor[..., D], w: Tensor[D]):
@@ -109,6 +110,16 @@ def test_streamed_results(reference, dtype):
     make = noise_maker(np.random.default_rng(0), dtype)
     for rows, width in [(3, 1056), (90, 1056), (90, 1057)]:
         check(kernel, reference, make(rows, width), make(width), make(rows, width))
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_every_length_of_a_last_pack_of_halves_with_avx2(dtype):
+    module = _core.Module.parse(b"def f(s: State[...], x: Tensor[...]):\n    s += x\n", b"f", 1)
+    add = _core.Kernel(module.for_cpu("x86-64-v3"), "f", None)
+    for length in range(1, 70):
+        memory, x = np.ones(80, dtype), np.arange(length).astype(dtype)
+        add(memory[3 : 3 + length], x)
+        assert memory.tolist() == [1] * 3 + [*range(1, length + 1)] + [1] * (77 - length)
 
 
 def test_a_weights_gradient_over_very_many_rows():

@@ -126,7 +126,7 @@ private:
 
   /// As one wide vector, so that the processor sees the long chains of instructions side by side.
   Values exponentials(Cells cells, function_ref<Value(const Cell &)> exponentOf) {
-    Value all = exponential(b_, concatenate(b_, llvm::map_to_vector(cells, exponentOf)));
+    Value all = exponential(b_, b_.concatenate(llvm::map_to_vector(cells, exponentOf)));
     Values results;
     for (int64_t index = 0; index < std::ssize(cells); ++index)
       results.push_back(b_.slice(all, index * lanes_, lanes_));
@@ -158,7 +158,7 @@ private:
   Value feedOf(const Cell &cell, Value feed) {
     auto narrowed = feed.getDefiningOp<arith::TruncFOp>();
     if (schedule_.multiplier == Multiplier::Pairs && narrowed && narrowed.getIn().getType().isF32())
-      return narrowForPairs(b_, b_.spread(cell.scope[narrowed.getIn()], lanes_));
+      return narrowFlushingSubnormals(b_, b_.spread(cell.scope[narrowed.getIn()], lanes_));
     Value value = b_.spread(cell.scope[feed], lanes_);
     return schedule_.multiplier == Multiplier::Pairs
                ? value

@@ -7,9 +7,5 @@ namespace nf::cpu {
 
 /// The bits of math.exp, of whole registers of f32 or f64.
 mlir::Value exponential(KernelBuilder &b, mlir::Value x);
-/// Two registers of f32 as one of bf16, with AVX512-BF16. Subnormal numbers become zeros.
-mlir::Value narrowForPairs(KernelBuilder &b, mlir::Value singles);
-
-mlir::Value concatenate(KernelBuilder &b, Values vectors);
 
 } // namespace nf::cpu

@@ -108,7 +108,9 @@ void scaledRowsTile(const Operand &right, const Depth &depth, Range steps, const
   tile = b.loop(steps, b.size(1), tile, [&](Int step, const Values &running) {
     Operand::Line line = right.line(depth, depth.inner.begin + step * schedule.depthPerStep());
     Values columns = byFeed(packs, [&](int64_t pack) {
-      right.prefetch(line, column + pack * schedule.lanes, kLinesAtOnce);
+      // With so little arithmetic, the processor's own prefetcher is ahead, and these only cost.
+      if (height > 1)
+        right.prefetch(line, column + pack * schedule.lanes, kLinesAtOnce);
       return right.words(line, column + pack * schedule.lanes, count);
     });
     Values factors;
