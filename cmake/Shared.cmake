@@ -51,6 +51,8 @@ function(nf_add_shared_library name)
   list(TRANSFORM ARG_HEADERS PREPEND ${PROJECT_SOURCE_DIR}/include/normfuse/)
   target_sources(${library} INTERFACE
     FILE_SET HEADERS BASE_DIRS ${PROJECT_SOURCE_DIR}/include FILES ${ARG_HEADERS})
+  # A host's CMake may be older than file sets.
+  target_include_directories(${library} INTERFACE $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
   if(ARG_REQUIRES)
     target_link_libraries(${library} PUBLIC normfuse_${ARG_REQUIRES})
   endif()

@@ -148,12 +148,18 @@ RMS = 'SOURCE normfuse.library SIGNATURES "llama_rms_norm x=?x8xf32 w=8xf32"'
         ("find_package(normfuse REQUIRED COMPONENTS jit)", "'jit' is not installed"),
         (f"find_package(normfuse)\nnormfuse_add_bundle(k {RMS})", "Set NORMFUSE_COMMAND"),
         ("find_package(normfuse)\nnormfuse_add_bundle(k SOURCE k.fuse)", "SIGNATURES are required"),
+        (f"find_package(normfuse)\nnormfuse_add_bundle(k {RMS} TARGETS sm_90)", "not sm_90"),
     ],
-    ids=["component", "command", "arguments"],
+    ids=["component", "command", "arguments", "target"],
 )
 def test_a_project_is_told_what_is_missing(runtime_alone, tmp_path, text, message):
     write_project(tmp_path, text)
     assert message in failure_of(*configure(tmp_path, tmp_path / "out", runtime_alone))
+
+
+def test_the_include_path_needs_no_file_sets(runtime_alone):
+    exports = "".join(path.read_text() for path in runtime_alone.rglob("*.cmake"))
+    assert 'INTERFACE_INCLUDE_DIRECTORIES "${_IMPORT_PREFIX}/include"' in exports
 
 
 def test_the_runtime_alone_makes_bundles_with_another_command(runtime_alone, prefix, tmp_path):

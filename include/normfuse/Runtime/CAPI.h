@@ -28,7 +28,7 @@ enum {
   NF_OUT_OF_MEMORY,
   NF_DEVICE_ERROR,
   NF_INTERNAL,
-  NF_NULL_POINTER = 64 // A handle, a description or a tensor's memory is missing.
+  NF_NULL_POINTER = 64 // A handle, a description or an executor's memory is missing.
 };
 /// An `int` parameter takes NF_INT, and a `Seed` or an `Index` takes NF_RUNTIME_INT.
 enum { NF_NONE, NF_TENSOR, NF_FLOAT, NF_INT, NF_BOOL, NF_RUNTIME_INT };
