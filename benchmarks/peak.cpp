@@ -21,7 +21,8 @@ using Vector = float __attribute__((vector_size(kLanes * sizeof(float))));
 constexpr int kChains = 14, kSteps = 3'000'000;
 
 /// Gives the number of updates of one lane.
-template <typename Update> double spin(int threads, Update update) {
+template <typename Update>
+double spin(int threads, Update update) {
   auto loop = [update] {
     volatile float unknown = 0;
     const Vector operand = Vector{} + unknown;
@@ -45,7 +46,8 @@ template <typename Update> double spin(int threads, Update update) {
 
 } // namespace
 
-/// Keeps `threads` threads busy for about ten milliseconds, and gives their floating-point operations.
+/// Keeps `threads` threads busy for about ten milliseconds, and gives their floating-point
+/// operations.
 extern "C" __attribute__((visibility("default"))) double spinFlops(int threads,
                                                                    [[maybe_unused]] bool isBF16) {
 #ifdef __AVX512BF16__

@@ -48,7 +48,7 @@ def run(load, monkeypatch, tmp_path):
     monkeypatch.setattr(load("report"), "plot", lambda *_: None)
     monkeypatch.setenv("OPENBLAS_THREAD_TIMEOUT", "22")
     options = ["--output", str(tmp_path), "--peers", "eager", *QUICK]
-    return lambda *words: load("run").main([*words, *options])
+    return lambda *words: load("main").main([*words, *options])
 
 
 def saved(folder, suite):
@@ -57,7 +57,7 @@ def saved(folder, suite):
 
 def test_every_suite_runs_and_its_peers_agree(tmp_path):
     words = [word for suite, cases in SMALL.items() for word in (suite, *cases)]
-    command = [sys.executable, ROOT / "benchmarks/run.py", *words, "--output", tmp_path, *QUICK]
+    command = [sys.executable, ROOT / "benchmarks/main.py", *words, "--output", tmp_path, *QUICK]
     variables = {"PYTHONPATH": str(ROOT / "build/python"), "OMP_WAIT_POLICY": "passive"}
     subprocess.run(command, env=os.environ | variables, check=True)
     for suite, cases in SMALL.items():
@@ -73,7 +73,7 @@ def test_every_suite_runs_and_its_peers_agree(tmp_path):
 
 
 def test_the_usual_cases_can_be_read(load):
-    for suite in map(load, load("run").SUITES):
+    for suite in map(load, load("main").SUITES):
         for case in suite.CASES:
             suite.parse(case)
 
