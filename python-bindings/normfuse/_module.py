@@ -167,7 +167,7 @@ _KERNELS: WeakValueDictionary[int, Kernel] = WeakValueDictionary()
 def find_kernel(key: str) -> Kernel:
     """The kernel that a traced graph names. It is kept from then on, as the graph may be."""
     for reference in _KERNELS.valuerefs():
-        if (kernel := reference()) is not None and getattr(kernel, "_key", None) == key:
+        if (kernel := reference()) is not None and kernel._key == key:
             return kernel
     raise Error(
         f"a graph calls the kernel {key}, which this process lacks; load its source first, "

@@ -75,6 +75,16 @@ def _refuse_transforms() -> None:
         raise Error("a normfuse kernel cannot run under torch.func's transforms")
 
 
+def refuse_second_derivative(what: str) -> None:
+    """For a backward pass. Raising later, as once_differentiable does, would miss a penalty."""
+    if torch.is_grad_enabled():
+        raise Error(f"{what} has no second derivative; leave out create_graph=True")
+
+
+def type_name(dtype: Any) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
 def restride(tensor: Any, strides: tuple[int, ...]) -> Any:
     """A hook on saved tensors, as in offloading, may give one back with other strides."""
     distinct = tensor[tuple(slice(None) if stride else slice(1) for stride in strides)]
@@ -97,6 +107,10 @@ def _empty_on_cpu(sizes: tuple[int, ...], strides: tuple[int, ...], dtype: Any) 
     return torch.empty_strided(sizes, strides, dtype=dtype, device="cpu")
 
 
+# Inductor's own allocation skips the dispatcher, which is most of the public function's time.
+empty_on_cpu = getattr(torch._C._dynamo.guards, "_empty_strided_cpu", _empty_on_cpu)
+
+
 class _Devices(dict[int, Any]):
     def __missing__(self, ordinal: int) -> Any:
         return self.setdefault(ordinal, torch.device("cuda", ordinal))
@@ -111,8 +125,7 @@ _ADAPTER = SimpleNamespace(
     dtypes=DTYPES,
     devices=_Devices(),
     empty_strided=torch.empty_strided,
-    # Inductor's own allocation skips the dispatcher, which is most of the public function's time.
-    empty_on_cpu=getattr(torch._C._dynamo.guards, "_empty_strided_cpu", _empty_on_cpu),
+    empty_on_cpu=empty_on_cpu,
     mark_changed=torch.autograd.graph.increment_version,
     count_append=count_append,
     widen=_widen,

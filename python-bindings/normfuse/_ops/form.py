@@ -11,12 +11,12 @@ import torch
 
 from .. import _core
 from .._module import Kernel, find_kernel
-from .._torch import DTYPES
+from .._torch import DTYPES, empty_on_cpu, type_name
 
 RUN_TIME = "?"
 _LITERALS = {"None": None, "True": True, "False": False}
-_NAMES = {str(dtype).removeprefix("torch."): dtype for dtype in DTYPES}
-_A_TENSOR = torch._C._dynamo.guards._empty_strided_cpu((0,), (1,), torch.float32)
+_NAMES = {type_name(dtype): dtype for dtype in DTYPES}
+_A_TENSOR = empty_on_cpu((0,), (1,), torch.float32)
 
 
 class TensorSlot(NamedTuple):
@@ -24,7 +24,7 @@ class TensorSlot(NamedTuple):
     rank: int
 
     def __str__(self) -> str:
-        return f"{str(self.dtype).removeprefix('torch.')}:{self.rank}"
+        return f"{type_name(self.dtype)}:{self.rank}"
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,7 +13,7 @@ import torch
 
 from .. import _core
 from .._core import Error
-from .._torch import restride
+from .._torch import refuse_second_derivative, restride
 from .form import Form, parse, record_of
 from .shapes import Shapes, card_of
 
@@ -144,8 +144,7 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: list[Any]) -> None:
 
 
 def _differentiate(ctx: Any, cotangents: list[Any]) -> tuple[Any, ...]:
-    if torch.is_grad_enabled():
-        raise Error("a normfuse kernel has no second derivative; leave out create_graph=True")
+    refuse_second_derivative("a normfuse kernel")
     text, scalars, strides, sizes, count = ctx.call
     form = parse(text)
     places = chosen(form, form.gradients)

@@ -9,7 +9,7 @@ import torch
 from .. import _stream
 from .._core import Error
 from .._optimizers import Optimizer
-from .._torch import _refuse_transforms
+from .._torch import _refuse_transforms, refuse_second_derivative
 
 _DTYPES = {torch.float32: "f32", torch.float64: "f64"}
 _HALVES = (torch.float16, torch.bfloat16)
@@ -28,9 +28,7 @@ class _Normalize(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def backward(ctx: Any, dy: Any) -> tuple[Any, ...]:
-        # Raising later, as once_differentiable does, would miss a gradient penalty.
-        if torch.is_grad_enabled():
-            raise Error("a StreamNorm has no second derivative; leave out create_graph=True")
+        refuse_second_derivative("a StreamNorm")
         normalized, scale = ctx.saved_tensors
         dgamma, dbeta = dy.new_zeros(dy.shape[-1]), dy.new_zeros(dy.shape[-1])
         dx = ctx.layer._backward_with(dy, normalized, scale, dgamma, dbeta)

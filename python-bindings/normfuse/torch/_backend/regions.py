@@ -84,7 +84,7 @@ def partition(graph: Any, translations: dict[Any, Translation]) -> list[Region]:
     done: list[Region] = []
 
     def close(regions: list[Region]) -> None:
-        for region in dict.fromkeys(regions):
+        for region in regions:
             growing.remove(region)
             done.append(region)
 

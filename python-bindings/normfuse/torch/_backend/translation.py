@@ -15,6 +15,7 @@ from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols, sta
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map
 
+from ..._torch import type_name
 from . import layer_rules
 from .aten_rules import RULES, Rule
 from .options import Options
@@ -31,7 +32,6 @@ from .values import (
     parts_of,
     require,
     storage_of,
-    type_name,
 )
 
 _MAX_RANK = 8

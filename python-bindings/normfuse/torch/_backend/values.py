@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 import torch
 
+from ..._torch import type_name
+
 TYPE_NAMES = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16"}
 FLOATS = (*TYPE_NAMES, torch.float64)
 
@@ -104,10 +106,6 @@ class Result:
 def require(condition: object, reason: str) -> None:
     if not condition:
         raise Left(reason)
-
-
-def type_name(dtype: Any) -> str:
-    return str(dtype).removeprefix("torch.")
 
 
 def is_float(value: object) -> bool:

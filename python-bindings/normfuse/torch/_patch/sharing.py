@@ -7,7 +7,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from ..._core import Error
+from ..._torch import refuse_second_derivative
 
 _NO_GROUP = "this rank alone"
 
@@ -99,8 +99,7 @@ class _Normalize(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def backward(ctx: Any, dy: Any) -> tuple[Any, ...]:
-        if torch.is_grad_enabled():
-            raise Error("a shared batch norm has no second derivative; leave out create_graph=True")
+        refuse_second_derivative("a shared batch norm")
         x, w, b, mean, var, total = ctx.saved_tensors
         arguments = (x, w, b, ctx.eps, mean, var, ctx.activation, dy)
         # These are this rank's alone, as DDP and FSDP average the gradients of parameters.
