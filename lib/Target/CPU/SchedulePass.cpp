@@ -37,8 +37,9 @@ ScheduledLaunch scheduleLaunch(kernel::LaunchOp op, const Processor &processor,
   if (auto sort = dyn_cast<kernel::SortOp>(op.getBody()->front()))
     return emitSort(sort, processor);
   if (kernel::ProductOp product = kernel::productOf(op))
-    return emitProduct(op, chooseProductSchedule(product, processor, facts, overrides), processor,
-                       context.constants);
+    return emitProduct(
+        op, chooseProductSchedule(product, processor, facts, overrides, context.constants),
+        processor);
   if (kernel::ChainOp chain = kernel::chainOf(op))
     return emitChain(op, chooseChainSchedule(chain, processor, facts, overrides), processor);
   if (auto nest = cast<kernel::NestOp>(op.getBody()->front()); nest.getInOrder())

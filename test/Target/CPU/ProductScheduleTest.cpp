@@ -33,6 +33,7 @@ struct Case {
   int64_t m = 1000, k = 1024, n = 1024;
   const char *type = "f32", *cpu = "x86-64-v4";
   bool isTransposed = false;
+  std::set<int> constants;
 };
 
 /// A schedule, with the IR that it points into.
@@ -43,7 +44,8 @@ struct Chosen {
     module = test::parse(
         test::fill(kProduct, {{"T", given.type}, {"K", k}, {"N", n}, {"STRIDES", strides}}));
     module->walk([&](kernel::ProductOp op) {
-      schedule.emplace(chooseProductSchedule(op, *Processor::named(given.cpu), facts, {}));
+      schedule.emplace(
+          chooseProductSchedule(op, *Processor::named(given.cpu), facts, {}, given.constants));
     });
   }
 
@@ -74,6 +76,16 @@ TEST(ProductSchedule, FewRowsFollowTheWeightsOrder) {
   EXPECT_EQ(Chosen({.m = 4})->method, Method::ScaledRows);
   EXPECT_EQ(Chosen({.m = 4, .isTransposed = true})->method, Method::Dots);
   EXPECT_EQ(Chosen({.m = 100})->method, Method::Packed);
+}
+
+TEST(ProductSchedule, OnlyASingleRowReadsAConstantInPlace) {
+  constexpr int kLeft = 0, kRight = 1;
+  EXPECT_EQ(Chosen({.m = 1, .constants = {kRight}})->method, Method::ScaledRows);
+  EXPECT_EQ(Chosen({.m = 4, .constants = {kLeft}})->method, Method::ScaledRows);
+  Chosen few({.m = 4, .constants = {kRight}});
+  EXPECT_EQ(few->method, Method::Packed);
+  EXPECT_FALSE(few->prefetches);
+  EXPECT_TRUE(Chosen({.constants = {kRight}})->prefetches);
 }
 
 TEST(ProductSchedule, TheRowsCostOneGuard) { EXPECT_EQ(Chosen({}).facts.guards().size(), 1u); }

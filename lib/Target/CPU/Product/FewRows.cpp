@@ -105,7 +105,7 @@ void scaledRowsTile(const Operand &right, const Depth &depth, Range steps, const
         pointers.push_back(sums.at(row, feed * schedule.blockColumns + pack * schedule.lanes));
         tile.push_back(b.load(VectorType::get(schedule.lanes, schedule.word), pointers.back()));
       }
-  tile = b.loop(steps, b.size(1), tile, [&](Int step, const Values &running) {
+  auto addStep = [&](Int step, const Values &running) {
     Operand::Line line = right.line(depth, depth.inner.begin + step * schedule.depthPerStep());
     Values columns = byFeed(packs, [&](int64_t pack) {
       // With so little arithmetic, the processor's own prefetcher is ahead, and these only cost.
@@ -118,7 +118,18 @@ void scaledRowsTile(const Operand &right, const Depth &depth, Range steps, const
       factors.push_back(
           b.spread(b.load(schedule.word, left.at(b.size(row), step)), schedule.lanes));
     return multiplyEach(b, schedule, factors, columns, running);
-  });
+  };
+  auto inLoop = [&] { return b.loop(steps, b.size(1), tile, addStep); };
+  // A load that jumps from line to line sends the processor's prefetcher after the wrong ones.
+  auto unrolled = [&] {
+    Values running = tile;
+    for (int64_t step = 0; step < kLinesAtOnce; ++step)
+      running = addStep(steps.begin + step, running);
+    return running;
+  };
+  tile = packs * schedule.lanes < schedule.tileColumns()
+             ? inLoop()
+             : b.branch(steps.length() < b.size(kLinesAtOnce), inLoop, unrolled);
   for (auto [vector, pointer] : llvm::zip(tile, pointers))
     b.store(vector, pointer);
 }

@@ -2,8 +2,6 @@
 
 #include "Packing.h"
 
-#include "mlir/Transforms/RegionUtils.h"
-
 using namespace mlir;
 
 namespace nf::cpu {
@@ -11,31 +9,14 @@ namespace {
 
 constexpr StringLiteral kPackSuffix = "_pack";
 
-/// The one operand of the program that the right nest reads, alike for the whole batch.
-BlockArgument onlySourceOf(const kernel::Product &product) {
-  kernel::NestOp nest = product.rhs;
-  SetVector<Value> sources;
-  getUsedValuesDefinedAbove(nest.getRegion(), sources);
-  auto isPlain = [&](Operation &op) {
-    return !isa<kernel::ReduceOp, kernel::StoreOp>(op) &&
-           llvm::all_of(kernel::stridesOf(&op).take_front(product.batch.size()),
-                        [](const Size &stride) { return stride == 0; });
-  };
-  bool fits = sources.size() == 1 && llvm::all_of(*nest.getBody(), isPlain);
-  return fits ? dyn_cast<BlockArgument>(sources.front()) : nullptr;
-}
-
 } // namespace
 
 std::optional<PackedCopy> PackedCopy::allocate(kernel::LaunchOp launch,
                                                const ProductSchedule &schedule,
-                                               const WorkspaceLayout &layout,
-                                               const std::set<int> &constants) {
-  BlockArgument source = onlySourceOf(schedule.product);
-  if (schedule.method != Method::Packed || !source ||
-      !constants.contains(static_cast<int>(source.getArgNumber())))
+                                               const WorkspaceLayout &layout) {
+  if (schedule.method != Method::Packed || !schedule.constant)
     return std::nullopt;
-  PackedCopy copy(schedule, layout, static_cast<int>(source.getArgNumber()));
+  PackedCopy copy(schedule, layout, *schedule.constant);
   copy.memory_ = allocateScratch(launch, schedule.word,
                                  schedule.depthBlocks() * copy.panelsAcross() * layout.panelPitch);
   return copy;

@@ -10,12 +10,9 @@ namespace nf::cpu {
 /// All panels of the first block of depth, then those of the next.
 class PackedCopy {
 public:
-  /// Nothing unless the product packs its right operand, and that depends on one of `constants`
-  /// alone.
-  static std::optional<PackedCopy> allocate(kernel::LaunchOp launch,
-                                            const ProductSchedule &schedule,
-                                            const WorkspaceLayout &layout,
-                                            const std::set<int> &constants);
+  /// Nothing unless the product packs its right operand, and that is a constant.
+  static std::optional<PackedCopy>
+  allocate(kernel::LaunchOp launch, const ProductSchedule &schedule, const WorkspaceLayout &layout);
 
   /// The panels of one block of depth, from `column` on.
   Workspace panels(KernelBuilder &b, Int depthBlock, Int column) const;

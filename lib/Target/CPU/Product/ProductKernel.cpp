@@ -313,12 +313,12 @@ private:
 } // namespace
 
 ScheduledLaunch emitProduct(kernel::LaunchOp launch, const ProductSchedule &schedule,
-                            const Processor &processor, const std::set<int> &constants) {
+                            const Processor &processor) {
   const Size &threads = schedule.partition.threads;
   WorkspaceLayout layout(schedule);
   Value scratch =
       allocateScratch(launch, IntegerType::get(launch.getContext(), 8), threads * layout.bytes);
-  std::optional<PackedCopy> packedCopy = PackedCopy::allocate(launch, schedule, layout, constants);
+  std::optional<PackedCopy> packedCopy = PackedCopy::allocate(launch, schedule, layout);
 
   KernelBuilder b(launch, processor);
   ProductEmitter(b, schedule, layout, scratch, packedCopy).emitTask();

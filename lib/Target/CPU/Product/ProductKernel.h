@@ -7,8 +7,7 @@
 
 namespace nf::cpu {
 
-/// `constants` are the operands of the program that never change.
 ScheduledLaunch emitProduct(kernel::LaunchOp launch, const ProductSchedule &schedule,
-                            const Processor &processor, const std::set<int> &constants);
+                            const Processor &processor);
 
 } // namespace nf::cpu

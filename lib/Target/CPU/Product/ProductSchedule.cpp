@@ -2,6 +2,7 @@
 
 #include "Partition.h"
 
+#include "mlir/Transforms/RegionUtils.h"
 #include "llvm/Support/FormatVariadic.h"
 
 #include <numeric>
@@ -57,6 +58,20 @@ OperandSchedule chooseOperand(kernel::NestOp nest, Nest::Runs preferred) {
       operand.passes.push_back(std::move(pass));
   }
   return operand;
+}
+
+/// The one operand of the program that the right nest reads, alike for the whole batch.
+BlockArgument onlySourceOf(const kernel::Product &product) {
+  kernel::NestOp nest = product.rhs;
+  SetVector<Value> sources;
+  getUsedValuesDefinedAbove(nest.getRegion(), sources);
+  auto isPlain = [&](Operation &op) {
+    return !isa<kernel::ReduceOp, kernel::StoreOp>(op) &&
+           llvm::all_of(kernel::stridesOf(&op).take_front(product.batch.size()),
+                        [](const Size &stride) { return stride == 0; });
+  };
+  bool fits = sources.size() == 1 && llvm::all_of(*nest.getBody(), isPlain);
+  return fits ? dyn_cast<BlockArgument>(sources.front()) : nullptr;
 }
 
 Method chooseMethod(const ProductSchedule &schedule, SizeFacts &facts, int64_t fewRows) {
@@ -120,10 +135,11 @@ void chooseBlocks(const Processor &processor, SizeFacts &facts, const Overrides 
   if (std::optional<int64_t> even = evenSteps.constant())
     schedule.blockSteps = alignUp(std::max<int64_t>(*even, 1), schedule.lanes);
 
-  int64_t unit = schedule.columnUnit(), columns = kMostBlockColumns;
+  int64_t most = kMostBlockColumns * (schedule.method == Method::ScaledRows ? 2 : 1);
+  int64_t unit = schedule.columnUnit(), columns = most;
   if (schedule.method == Method::Packed)
     columns = blockBytes / (schedule.blockSteps * schedule.feeds() * bytesOf(schedule.word));
-  columns = overrides.blockColumns.value_or(std::min(columns / unit * unit, kMostBlockColumns));
+  columns = overrides.blockColumns.value_or(std::min(columns / unit * unit, most));
   columns = std::min(columns, schedule.product.n.constant().value_or(columns));
   schedule.blockColumns = alignUp(std::max<int64_t>(columns, 1), unit);
   schedule.regionColumns =
@@ -154,16 +170,24 @@ std::string ProductSchedule::str() const {
 }
 
 ProductSchedule chooseProductSchedule(kernel::ProductOp op, const Processor &processor,
-                                      SizeFacts &facts, const Overrides &overrides) {
+                                      SizeFacts &facts, const Overrides &overrides,
+                                      const std::set<int> &constants) {
   kernel::Product product(op);
   ProductSchedule schedule{product, chooseOperand(product.lhs, Nest::Runs::AlongColumns),
                            chooseOperand(product.rhs, Nest::Runs::AlongRows),
                            Nest(product.epilogue)};
   schedule.word =
       product.feedType().isF64() ? product.feedType() : Float32Type::get(op.getContext());
-  schedule.prefetches = overrides.prefetch != 0;
-  int64_t fewRows = overrides.fewRows.value_or(kFewRows);
+  if (BlockArgument source = onlySourceOf(product))
+    if (auto operand = static_cast<int>(source.getArgNumber()); constants.contains(operand))
+      schedule.constant = operand;
+  // A packed constant costs nothing to pack, and only a single row reads faster in place.
+  int64_t fewRows = overrides.fewRows.value_or(schedule.constant ? 1 : kFewRows);
   schedule.method = chooseMethod(schedule, facts, fewRows);
+  // Few rows go through its panels faster than the queue can, and in order.
+  bool outrunsQueue = schedule.constant && schedule.method == Method::Packed &&
+                      facts.isAtMost(product.m, 2 * kFewRows);
+  schedule.prefetches = overrides.prefetch.value_or(!outrunsQueue) != 0;
   schedule.multiplier = chooseMultiplier(schedule, processor, overrides);
   chooseTile(processor, schedule);
   chooseBlocks(processor, facts, overrides, fewRows, schedule);

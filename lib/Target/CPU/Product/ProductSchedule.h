@@ -7,6 +7,8 @@
 
 #include "../Schedule.h"
 
+#include <set>
+
 namespace nf::cpu {
 
 /// Columns are divided at multiples of this, so that no two tasks share a word of a bit mask.
@@ -53,6 +55,8 @@ struct ProductSchedule {
   kernel::Product product;
   OperandSchedule left, right;
   Nest epilogue;
+  /// The program's operand from which alone the right one comes, if that is a constant.
+  std::optional<int> constant;
 
   Method method = Method::Packed;
   Multiplier multiplier = Multiplier::FMA;
@@ -93,7 +97,9 @@ struct ProductSchedule {
   std::string str() const;
 };
 
+/// `constants` are the operands of the program that never change.
 ProductSchedule chooseProductSchedule(kernel::ProductOp op, const Processor &processor,
-                                      SizeFacts &facts, const Overrides &overrides);
+                                      SizeFacts &facts, const Overrides &overrides,
+                                      const std::set<int> &constants = {});
 
 } // namespace nf::cpu

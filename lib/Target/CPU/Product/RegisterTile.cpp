@@ -16,9 +16,7 @@ Value multiplyWords(KernelBuilder &b, Multiplier multiplier, Value left, Value r
     return LLVM::BitcastOp::create(b, VectorType::get(2 * type.getNumElements(), b.getBF16Type()),
                                    words);
   };
-  return LLVM::CallIntrinsicOp::create(b, type, b.getStringAttr(kPairsIntrinsic),
-                                       ValueRange{addend, halves(right), halves(left)})
-      .getResult(0);
+  return b.call(kPairsIntrinsic, type, {addend, halves(right), halves(left)});
 }
 
 int64_t columnOfVector(const ProductSchedule &schedule, int64_t index) {
