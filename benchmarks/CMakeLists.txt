@@ -10,7 +10,7 @@ add_library(peak-flops OBJECT peak.cpp)
 target_compile_options(peak-flops PRIVATE -O3 -march=native -ffp-contract=fast)
 
 # native.py loads this, so that C++ contenders share the timing and the reports of the others.
-add_library(benchmark-native MODULE native.cpp)
+add_library(benchmark-native MODULE native.cpp simulate.cpp)
 target_link_libraries(benchmark-native PRIVATE
   NFOptions normfuse::jit plain-stream vector-stream peak-flops)
 set_target_properties(plain-stream vector-stream peak-flops PROPERTIES POSITION_INDEPENDENT_CODE ON)

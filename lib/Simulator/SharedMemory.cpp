@@ -114,6 +114,9 @@ std::byte *SharedMemory::access(Warp &warp, unsigned lane, uint32_t address, con
       cell.reads[1] = cell.reads[0];
     cell.reads[0] = touch;
   }
+  // The next lane of this request is compared with it.
+  if (stored)
+    std::memcpy(&data_[offset], stored, request.bytes);
   return &data_[offset];
 }
 

@@ -88,6 +88,9 @@ const Planted kPlanted[] = {
     {"ShuffleOrdersNoMemory", SharedRace, "0", "after the write",
      {kWrite, "shfl.sync.bfly.b32 %r1, %slot, 1, 31, -1;", "!ld.shared.u32 %r0, [%r1];"}},
     {"WriteAfterWrite", SharedRace, "1", "after the write", {"!st.shared.u32 [%tile], %t;"}},
+    {"OneLaneWritesTheOldValue", SharedRace, "1", "after the write",
+     {"st.shared.u32 [%slot], 0;", "bar.sync 0;", "setp.eq.u32 %p, %t, 0; selp.u32 %r0, 7, 0, %p;",
+      "!st.shared.u32 [%tile], %r0;"}, kOneWarp},
     {"WriteAfterRead", SharedRace, "0", "after the read",
      {kWrite, "bar.sync 0;", "xor.b32 %r1, %slot, 4; ld.shared.u32 %r0, [%r1];",
       "!st.shared.u32 [%slot], 0;"}},
@@ -229,6 +232,12 @@ TEST(PlantedInCuda, EachIsCaught) {
       EXPECT_THAT(fault.message, ContainsRegex("'" + kernel + "', block .*thread .*PTX line"));
     }
   }
+}
+
+TEST(SharedMemory, ThreadsMayWriteOneValueToOnePlace) {
+  Gpu gpu;
+  gpu.check(gpu.load(probeModule("st.shared.u32 [%tile], 7;")));
+  EXPECT_EQ(gpu.launch("probe", {{1}, {64}}, gpu.upload(std::vector<int>(64))), Code::Success);
 }
 
 TEST(RegisteredRanges, LimitWhatKernelsDo) {
