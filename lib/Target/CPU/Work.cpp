@@ -20,7 +20,7 @@ int64_t costOf(Operation *op) {
         return stride == 0 || stride == 1 ? 1 : 16;
       })
       .Case<arith::DivFOp, math::SqrtOp, arith::TruncFOp>([](auto) { return 8; })
-      .Case<math::ExpOp, math::LogOp, math::RsqrtOp, kernel::TotalOp>([](auto) { return 20; })
+      .Case<math::ExpOp, math::LogOp, math::RsqrtOp, kernel::TotalOp>([](auto) { return 24; })
       .Case<math::TanhOp, math::ErfOp, kernel::CollectOp>([](auto) { return 32; })
       .Case<math::SinOp, math::CosOp, math::PowFOp>([](auto) { return 64; })
       .Case([](kernel::AccumulateOp sum) { return 3 * kernel::numbersPerPartial(sum.getKind()); })
