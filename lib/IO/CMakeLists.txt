@@ -1,1 +1,4 @@
-nf_add_library(NFIO MLIR SOURCES Files.cpp Npy.cpp Packing.cpp Safetensors.cpp DEPS NFRuntime)
+find_package(ZLIB REQUIRED)
+nf_add_library(NFIO MLIR
+  SOURCES Archive.cpp Files.cpp Formats.cpp Npy.cpp Npz.cpp Packing.cpp Safetensors.cpp
+  DEPS NFRuntime ZLIB::ZLIB)

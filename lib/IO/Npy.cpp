@@ -1,5 +1,6 @@
 #include "normfuse/IO/Npy.h"
 
+#include "Formats.h"
 #include "Packing.h"
 
 #include "llvm/Support/Endian.h"
@@ -153,6 +154,10 @@ std::string headerFor(const TensorView &tensor, StringRef code) {
 
 Result<StoredTensor> readNpy(const std::string &path) {
   NF_ASSIGN(file, readFile(path));
+  return parseNpy(path, file);
+}
+
+Result<StoredTensor> parseNpy(const std::string &path, const Contents &file) {
   StringRef rest = file.bytes;
   NF_ASSIGN(header, takeHeader(path, rest));
   NF_ASSIGN(packing, parseHeader(path, header));

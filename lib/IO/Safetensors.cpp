@@ -1,12 +1,12 @@
 #include "normfuse/IO/Safetensors.h"
 
+#include "Formats.h"
 #include "Packing.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringSet.h"
 #include "llvm/Support/Endian.h"
 #include "llvm/Support/FormatVariadic.h"
-#include "llvm/Support/JSON.h"
 
 using llvm::formatv;
 using llvm::StringRef;
@@ -36,31 +36,6 @@ std::optional<int64_t> bitsOf(StringRef dtype) {
     return std::nullopt;
   return bits;
 }
-
-/// What LLVM's parser does not watch: it recurses without limit, and keeps the last of equal keys.
-struct Outline {
-  static constexpr int kMaxDepth = 32;
-  int depth = 0;
-  size_t outerKeys = 0;
-
-  explicit Outline(StringRef text) {
-    int level = 0;
-    bool inString = false;
-    for (size_t i = 0; i < text.size(); ++i) {
-      char c = text[i];
-      if (c == '"')
-        inString = !inString;
-      else if (inString)
-        i += c == '\\';
-      else if (c == '{' || c == '[')
-        depth = std::max(depth, ++level);
-      else if (c == '}' || c == ']')
-        --level;
-      else if (c == ':' && level == 1)
-        ++outerKeys;
-    }
-  }
-};
 
 std::optional<std::vector<int64_t>> naturalsAt(const json::Object &object, StringRef key) {
   const json::Array *array = object.getArray(key);
@@ -110,20 +85,9 @@ bool isMetadata(const json::Value &value) {
 }
 
 Result<Entries> parseHeader(const std::string &path, StringRef text) {
-  Outline outline(text);
-  if (outline.depth > Outline::kMaxDepth)
-    return fileError(path, "the header is nested too deeply");
-  llvm::Expected<json::Value> header = json::parse(text);
-  if (!header)
-    return fileError(path, "the header is not valid JSON: " + toString(header.takeError()));
-  const json::Object *object = header->getAsObject();
-  if (!object)
-    return fileError(path, "the header is not a JSON object");
-  if (object->size() != outline.outerKeys)
-    return fileError(path, "the header has the same name twice");
-
+  NF_ASSIGN(header, parseObject(path, "the header", text));
   Entries entries;
-  for (const auto *item : json::sortedElements(*object)) {
+  for (const auto *item : json::sortedElements(header)) {
     StringRef name = item->first;
     if (name == kMetadataKey) {
       if (!isMetadata(item->second))
@@ -208,7 +172,7 @@ std::vector<std::string> Safetensors::names() const {
 Result<StoredTensor> Safetensors::tensor(const std::string &name) const {
   auto found = entries_.find(name);
   if (found == entries_.end())
-    return reportMissing(name);
+    return reportMissing(path_, name, names());
   const Entry &entry = found->second;
   if (entry.shape.size() > kMaxRank)
     return fileError(path_, formatv("tensor '{0}' has {1} axes; the limit is {2}", name,
@@ -220,22 +184,6 @@ Result<StoredTensor> Safetensors::tensor(const std::string &name) const {
   return fileError(path_, formatv("tensor '{0}' has type {1}, which is not supported; use F16, "
                                   "BF16, F32, F64 or BOOL",
                                   name, entry.dtype));
-}
-
-Status Safetensors::reportMissing(const std::string &name) const {
-  std::string message = "there is no tensor '" + name + "'";
-  if (entries_.empty())
-    return fileError(path_, message + "; the file is empty");
-  // A prefix such as `transformer.` is often left out, or added.
-  constexpr unsigned kFarthest = 64;
-  auto distance = [&](const auto &entry) {
-    StringRef known = entry.first;
-    bool differsInPrefix =
-        known.ends_with("." + name) || StringRef(name).ends_with("." + entry.first);
-    return differsInPrefix ? 0 : known.edit_distance(name, /*AllowReplacements=*/true, kFarthest);
-  };
-  const std::string &nearest = std::ranges::min_element(entries_, {}, distance)->first;
-  return fileError(path_, message + "; did you mean '" + nearest + "'?");
 }
 
 Status writeSafetensors(const std::string &path, std::span<const NamedView> tensors) {

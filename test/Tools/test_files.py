@@ -1,8 +1,10 @@
 """The tool's files, against NumPy's and safetensors' own readers and writers."""
 
+import json
 import os
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -57,6 +59,37 @@ def test_bf16_and_awkward_names(tmp_path):
     np.testing.assert_array_equal(safetensors.load_file(path)["out"], x, strict=True)
 
 
+def read_back(value):
+    succeed(SMALL, "same", f"x={value}", "-o", "y.npy")
+    return np.load("y.npy")
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+@pytest.mark.parametrize("is_zip64", [False, True])
+def test_npz(tmp_path, monkeypatch, save, is_zip64):
+    monkeypatch.chdir(tmp_path)
+    if is_zip64:
+        monkeypatch.setattr(zipfile, "ZIP64_LIMIT", 10)
+    arrays = {"x": normal(300, 90), "größe 1/a": normal(3, 5, dtype=">f8").T, "e": normal(0)}
+    save("a b.npz", **arrays, names=np.array([None]))
+    for name, array in arrays.items():
+        np.testing.assert_array_equal(read_back(f"a b.npz:{name}"), array)
+    np.testing.assert_array_equal(read_back("a b.npz"), arrays["x"])
+
+
+def test_a_sharded_model_in_a_hub_cache_needs_only_the_one_shard(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for folder in ("blobs", "snapshot é"):
+        Path(folder).mkdir()
+    shards = {"ln.weight": "model-2.safetensors", "wte": "model-1.safetensors"}
+    Path("blobs/1f").write_text(json.dumps({"metadata": {}, "weight_map": shards}, indent=2))
+    safetensors.save_file({"ln.weight": normal(5)}, "blobs/2e")
+    Path("snapshot é/model.safetensors.index.json").symlink_to("../blobs/1f")
+    Path("snapshot é/model-2.safetensors").symlink_to("../blobs/2e")
+    found = read_back("snapshot é/model.safetensors.index.json:ln.weight")
+    np.testing.assert_array_equal(found, normal(5))
+
+
 def test_a_mask_and_tensors_named_as_their_parameters(tmp_path):
     x = normal(4, 9)
     path = tmp_path / "in.safetensors"
@@ -105,7 +138,14 @@ def test_without_an_output_file_the_values_are_printed(tmp_path):
         ("m.safetensors:ids", "has type U8"),
         ("m.safetensors", "holds 2 tensors"),
         ("objects.npy", "'|O' is not supported"),
-        ("archive.npz", "zip archive"),
+        ("archive.npz:y", "did you mean 'x'?"),
+        ("flipped.npz", "flipped.npz:x: the zip archive is damaged"),
+        ("short.npz", "damaged or cut short"),
+        ("bzip2.npz", "compressed in a way that NumPy does not use"),
+        ("model.pt:x", "a pickle from torch.save"),
+        ("config.json", "it has no 'weight_map'"),
+        ("absent.json", "gone.safetensors: cannot read"),
+        ("outside.json", "the shard of 'x' is not a file in the index's folder"),
     ],
 )
 def test_bad_input_leaves_the_output_alone(tmp_path, monkeypatch, value, message):
@@ -115,6 +155,15 @@ def test_bad_input_leaves_the_output_alone(tmp_path, monkeypatch, value, message
     )
     np.save("objects.npy", np.array([None]))
     np.savez("archive.npz", x=normal(3))
+    whole = Path("archive.npz").read_bytes()
+    Path("flipped.npz").write_bytes(whole.replace(normal(3).tobytes(), (-normal(3)).tobytes()))
+    Path("short.npz").write_bytes(whole[:-9])
+    for name, member in (("bzip2.npz", "x.npy"), ("model.pt", "model/data.pkl")):
+        with zipfile.ZipFile(name, "w", zipfile.ZIP_BZIP2) as archive:
+            archive.writestr(member, "")
+    Path("config.json").write_text("{}")
+    for name, shard in (("absent", "gone.safetensors"), ("outside", "../m.safetensors")):
+        Path(f"{name}.json").write_text(json.dumps({"weight_map": {"x": shard}}))
     Path("y.npy").write_text("old")
     done = run(SMALL, "same", f"x={value}", "-o", "y.npy")
     assert (done.returncode, Path("y.npy").read_text()) == (1, "old")

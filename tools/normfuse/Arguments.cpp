@@ -1,8 +1,8 @@
 #include "Arguments.h"
 
+#include "normfuse/IO/Archive.h"
 #include "normfuse/IO/Elements.h"
 #include "normfuse/IO/Npy.h"
-#include "normfuse/IO/Safetensors.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FileSystem.h"
@@ -37,7 +37,7 @@ bool namesFile(const Assignment &given) {
 
 /// With no name given, the tensor named as the parameter, or the only one.
 Result<io::StoredTensor> readDefaultTensor(const std::string &path, const std::string &parameter) {
-  NF_ASSIGN(file, io::Safetensors::open(path));
+  NF_ASSIGN(file, io::Archive::open(path));
   std::vector<std::string> names = file.names();
   if (names.empty() || llvm::is_contained(names, parameter))
     return file.tensor(parameter);
@@ -53,10 +53,12 @@ Result<io::StoredTensor> readTensor(const Assignment &given) {
   StringRef path = value;
   while (!llvm::sys::fs::exists(path) && path.contains(':'))
     path = path.rsplit(':').first;
-  if (path == value || !llvm::sys::fs::exists(path))
-    return value.ends_with(".safetensors") ? readDefaultTensor(given.value, given.name)
-                                           : io::readNpy(given.value);
-  NF_ASSIGN(file, io::Safetensors::open(path.str()));
+  if (path == value || !llvm::sys::fs::exists(path)) {
+    bool isArchive = llvm::any_of(std::array{".safetensors", ".npz", ".json"},
+                                  [&](StringRef end) { return value.ends_with_insensitive(end); });
+    return isArchive ? readDefaultTensor(given.value, given.name) : io::readNpy(given.value);
+  }
+  NF_ASSIGN(file, io::Archive::open(path.str()));
   return file.tensor(value.drop_front(path.size() + 1).str());
 }
 

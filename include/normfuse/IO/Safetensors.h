@@ -29,7 +29,6 @@ public:
 
 private:
   Safetensors() = default;
-  Status reportMissing(const std::string &name) const;
 
   std::string path_;
   Contents data_; ///< What follows the header.
