@@ -112,6 +112,18 @@ def test_sizes_of_one(layers, sizes):
     assert_gradients(fresh.dense, in_numpy("dense", sizes), arguments)
 
 
+@pytest.mark.parametrize(
+    ("m", "k", "n", "in_registers"),
+    [(256, 4096, 256, 2), (65536, 256, 512, 2), (4096, 4096, 4096, 0)],
+)
+def test_a_card_stores_an_operand_that_many_tiles_would_compute(m, k, n, in_registers):
+    layers = nf.parse(SOURCE, device="sim", schedule={"tile": 128})
+    plan = plan_of(layers.dense, np.float16, M=m, K=k, N=n)
+    products = [kernel.schedule for kernel in plan.kernels if "wgmma" in kernel.schedule]
+    assert len(products) == 3
+    assert sum("registers" in schedule for schedule in products) == in_registers
+
+
 def test_one_column_is_one_kernel(layers):
     fresh = pickle.loads(pickle.dumps(layers))
     assert plan_of(fresh.dense, M=512, K=1024, N=1).forward_kernels == 1

@@ -44,6 +44,19 @@ TEST(Comparison, NoticesOneWrongElement) {
   EXPECT_EQ(verdictOn(DType::F32, {1, 1e30}, {2, 1e30}, {0, 1e30}), Differ);
 }
 
+TEST(Comparison, HoldsALargeRowToItsOwnScale) {
+  Values expected(1 << 16, 0x1p-6);
+  std::fill_n(expected.begin(), 63, 1);
+  auto verdictWith = [&](size_t at, double value) {
+    Values actual = expected;
+    actual[at] = value;
+    return verdictOn(DType::BF16, expected, actual);
+  };
+  EXPECT_EQ(verdictWith(63, 0x1p-6 + 0x1p-8), Agree);
+  EXPECT_EQ(verdictWith(64, 0x1p-6 + 0x1p-8), Differ);
+  EXPECT_EQ(verdictWith(63, 0.1), Differ);
+}
+
 TEST(Comparison, NeedsANewFiniteValue) {
   EXPECT_EQ(verdictOn(DType::F32, {0, NAN, 7}, {0, NAN, 7}, {1, 1, 7}), Unproven);
 }

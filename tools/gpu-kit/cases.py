@@ -49,7 +49,7 @@ CANDIDATES: dict[int, list[Schedule]] = {
     16384: [{"shared": 0}, {"blocks": 2, "stages": 2}],
     262144: [{"block_threads": 512}, {"stages": 3}],
 }
-PRODUCT_CANDIDATES: list[Schedule] = [{"wgmma": 0}, {"multicast": 0}, {"tile": 128}]
+PRODUCT_CANDIDATES: list[Schedule] = [{"wgmma": 0}, {"multicast": 1}, {"tile": 128}]
 TUNED_PRODUCTS = ("product", "linear_relu")
 ATTENTION_CANDIDATES: list[Schedule] = [{"wgmma": 0}, {"tile": 64}]
 DECODING_CANDIDATES: list[Schedule] = [{"splits": 1}, {"splits": 8}]
@@ -206,6 +206,9 @@ CASES = [
     _product("rms_linear", "bf16", 3, 256, 200),
     *(_product(function, "bf16", 4096, 4096, 4096, is_timed=True) for function in PRODUCT_FAMILIES),
     *(_product("product", each, 4096, 4096, 4096, is_timed=True) for each in ("f32", "tf32")),
+    *(_product("product", "bf16", 8192, *w, is_timed=True) for w in ((768, 3072), (3072, 768))),
+    _product("product", "bf16", 2048, 1024, 1024, is_timed=True),
+    _product("linear_relu", "bf16", 8192, 768, 3072, is_timed=True),
     _product("linear_relu", "bf16", 65536, 256, 512, is_timed=True),
     *(_product("rms_linear", "bf16", rows, 4096, 4096, is_timed=True) for rows in (1, 16)),
     *(_attention("attend_causally", each, 1, 4, 2, 75, 75, 40) for each in ("f16", "f32", "tf32")),

@@ -33,10 +33,14 @@ def exact_outputs(problem: Problem) -> dict[str, list[Any]]:
 
 
 def error_of(got: Any, exact: Any, has_uneven_rows: bool) -> float:
-    """The first rows of causal attention average few values, so they and their errors are large."""
+    """The first rows of causal attention average few values, so they and their errors are large.
+
+    One head's row can cancel and still have those errors, so its fellows in other heads count too.
+    """
     scale = exact.abs() + exact.square().mean().sqrt()
     if has_uneven_rows:
-        scale += exact.square().mean(-1, keepdim=True).sqrt()
+        squares = exact.square().mean(-1, keepdim=True)
+        scale += squares.maximum(squares.mean((0, 1))).sqrt()
     return float(((got.double() - exact).abs() / scale.clamp_min(1e-30)).max())
 
 

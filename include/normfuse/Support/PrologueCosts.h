@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 namespace nf {
 
@@ -14,6 +15,9 @@ struct PrologueCosts {
   int64_t hidden = 16;
   /// This much in all takes no longer than a launch of its own would.
   int64_t launch = int64_t{1} << 22;
+  /// If any prologue slows a product: how often an element may be computed again before a kernel
+  /// of its own is faster.
+  std::optional<int64_t> mostTimes;
 };
 
 } // namespace nf

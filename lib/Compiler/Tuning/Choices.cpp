@@ -47,7 +47,7 @@ const std::vector<Choice> &rowChoicesOnCard() {
 std::vector<Choice> choicesOnCard(Target target, const KernelKinds &kinds) {
   std::vector<Choice> choices;
   if (kinds.products || kinds.chains) {
-    choices = {{"tile", {256, 128, 64, 32, 16, 4}},
+    choices = {{"tile", {256, 192, 128, 64, 32, 16, 4}},
                {"stages", {2, 3, 4}},
                {"splits", {1, 2, 4, 8, 16, 32}}};
     if (target == Target::SM90A)

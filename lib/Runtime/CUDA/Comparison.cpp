@@ -56,12 +56,20 @@ bool isClose(DType dtype, double expected, double actual, double typical) {
 }
 
 Verdict compareNumbers(DType dtype, Bytes before, Bytes expected, Bytes actual) {
-  double typical = sizeOfNews(dtype, before, expected);
-  for (size_t at = 0, width = byteWidth(dtype); at < expected.size(); at += width)
-    if (!isClose(dtype, loadElement(dtype, &expected[at]), loadElement(dtype, &actual[at]),
-                 typical))
-      return Verdict::Differ;
-  return typical != 0 ? Verdict::Agree : Verdict::Unproven;
+  // Some rows can be far larger than most, as the first of a causal attention are.
+  constexpr size_t kNeighbours = 64;
+  const size_t width = byteWidth(dtype);
+  const double overall = sizeOfNews(dtype, before, expected);
+  for (size_t first = 0; first < expected.size(); first += kNeighbours * width) {
+    size_t bytes = std::min(kNeighbours * width, expected.size() - first);
+    double typical = std::max(
+        overall, sizeOfNews(dtype, before.subspan(first, bytes), expected.subspan(first, bytes)));
+    for (size_t at = first; at < first + bytes; at += width)
+      if (!isClose(dtype, loadElement(dtype, &expected[at]), loadElement(dtype, &actual[at]),
+                   typical))
+        return Verdict::Differ;
+  }
+  return overall != 0 ? Verdict::Agree : Verdict::Unproven;
 }
 
 } // namespace

@@ -319,9 +319,9 @@ private:
     schedule_.workers = schedule_.crews * (schedule_.foldsTeams() ? 1 : schedule_.teamsPerBlock());
   }
 
-  /// The rows whose traffic is several times that of a worker's partial results.
+  /// The rows whose traffic is twice that of a worker's partial results.
   int64_t rowsWorthAWorker() const {
-    constexpr int64_t kTimes = 8;
+    constexpr int64_t kTimes = 2;
     int64_t partialBytes = 0;
     for (kernel::AccumulateOp op : analysis_.accumulations())
       if (!op.getPerRow())

@@ -30,7 +30,7 @@ Result<Overrides> Overrides::parse(const SymbolValues &values) {
                            {"stream", &Overrides::stream, {0, 1}},
                            {"persistent", &Overrides::persistent, {0, 1}},
                            {"weights", &Overrides::weights, {0, 1}},
-                           {"tile", &Overrides::tile, {4, 16, 32, 64, 128, 256}},
+                           {"tile", &Overrides::tile, {4, 16, 32, 64, 128, 192, 256}},
                            {"splits", &Overrides::splits, {1, 2, 3, 4, 6, 8, 16, 32}},
                            {"wgmma", &Overrides::wgmma, {0, 1}},
                            {"multicast", &Overrides::multicast, {0, 1}},

@@ -57,7 +57,7 @@ const Family kFamilies[] = {
     {"tf32", "mma.sync", F32, Target::SM90A, {16, 128, 256}, Precision::TF32},
     {"bf16", "mma.sync", BF16, Target::SM80, {16, 32, 64, 128, 256}},
     {"f16", "mma.sync", F16, Target::SM90A, {64}},
-    {"wgmma_bf16", "wgmma", BF16, Target::SM90A, {128, 256}},
+    {"wgmma_bf16", "wgmma", BF16, Target::SM90A, {64, 128, 192, 256}},
     {"wgmma_f16", "wgmma", F16, Target::SM90A, {256}},
 };
 
@@ -219,6 +219,14 @@ TEST(ProductSchedule, FollowsTheShape) {
   EXPECT_THAT(scheduleOf({4096, 4096, 4096, BF16, Target::SM80}),
               HasSubstr("mma.sync, 128x256x64"));
   EXPECT_THAT(scheduleOf({4096, 4096, 4096, F32}), HasSubstr("fma, 128x128x16"));
+}
+
+TEST(ProductSchedule, NarrowsItsTilesToFillAWave) {
+  EXPECT_THAT(scheduleOf({3072, 768, 8192}), HasSubstr("128x192x64"));
+  EXPECT_THAT(scheduleOf({2048, 1024, 4096}), HasSubstr("128x128x64"));
+  EXPECT_THAT(scheduleOf({1024, 1024, 4096}), HasSubstr("128x64x64"));
+  EXPECT_THAT(scheduleOf({65536, 768, 4096}), HasSubstr("128x256x64"));
+  EXPECT_THAT(scheduleOf({65536, 128, 4096}), HasSubstr("128x128x64"));
 }
 
 TEST(ProductSchedule, SplitsOnlyTheSamplesOfAWeightsGradient) {

@@ -76,6 +76,8 @@ struct Prologue {
     }
   }
 
+  bool isOnlyViews() const { return cost == 0 && llvm::none_of(ops, llvm::IsaPred<ConvertOp>); }
+
   static int64_t costOf(Operation *op) {
     if (op->hasTrait<trait::View>() || isa<ConvertOp, StopGradientOp, ConstantOp, SizeOp>(op))
       return 0;
@@ -157,8 +159,7 @@ private:
     else if (llvm::any_of(prologue.sweeps,
                           [&](ReduceOp op) { return !isAlongDepth(op, *uses[0]); }))
       reason = "its statistics are not taken along the axis that the product sums";
-    else if (prologue.cost > costs_.hidden &&
-             !facts_.isAtMost(elementsRedone(operand, uses) * prologue.cost, costs_.launch))
+    else if (!prologue.isOnlyViews() && isTooSlowInPrologue(prologue.cost, uses, costs_, facts_))
       reason = "computing it again for each tile would cost more than storing it";
     if (reason.empty())
       return;
@@ -187,18 +188,6 @@ private:
 
   static bool isViewOf(Operation *view, Value value) {
     return behindWholeViews(view->getResult(0)) == value;
-  }
-
-  Size elementsRedone(Value operand, const Uses &uses) const {
-    Size times = -1;
-    for (OpOperand *use : uses) {
-      Size others = 1;
-      Shape domain = cast<DotOp>(use->getOwner()).getDomain();
-      for (auto [own, size] : llvm::zip_equal(shapeOf(use->get()), domain))
-        others *= own == 1 ? size : 1;
-      times += ceilDiv(others, costs_.reach);
-    }
-    return times * product(shapeOf(operand));
   }
 
   /// A gradient's sums of the operand stay in a kernel that sweeps it anyway. Otherwise they read

@@ -7,7 +7,7 @@ using namespace mlir;
 namespace nf::ptx {
 
 /// How many packs a thread loads for before it uses the first.
-static constexpr int kInFlight = 4;
+static constexpr int kInFlight = 4, kSharesInFlight = 8;
 
 SplitBuffers::SplitBuffers(kernel::LaunchOp launch, const kernel::Chain &chain,
                            const ChainSchedule &schedule) {
@@ -154,19 +154,19 @@ Size Results::combineShares() const {
 
     auto takeShares = [&](Int first, const Values &sofar) {
       SmallVector<PartialRow> parts{PartialRow::of(sofar)};
-      for (int turn = 0; turn < kInFlight; ++turn) {
-        Values pointers = pointersTo(site, first + turn);
-        parts.push_back(PartialRow::of(b_.updateWhen(first + turn < count, none, [&] {
-          Values loaded;
-          for (auto [like, pointer] : llvm::zip_equal(none, pointers))
-            loaded.push_back(b_.load(like.getType(), pointer, KernelBuilder::Read::Constant));
-          return loaded;
-        })));
+      for (int turn = 0; turn < kSharesInFlight; ++turn) {
+        // With no branch between them, all the loads start at once.
+        Values pointers = pointersTo(site, (first + turn).min(count - 1)), share;
+        for (auto [empty, pointer] : llvm::zip_equal(none, pointers))
+          share.push_back(
+              b_.select(first + turn < count,
+                        b_.load(empty.getType(), pointer, KernelBuilder::Read::Constant), empty));
+        parts.push_back(PartialRow::of(share));
       }
       return PartialRow::combine(b_, parts).values();
     };
-    runEpilogue(site, PartialRow::of(
-                          b_.loop(count.like(0), count, count.like(kInFlight), none, takeShares)));
+    runEpilogue(site, PartialRow::of(b_.loop(count.like(0), count, count.like(kSharesInFlight),
+                                             none, takeShares)));
   });
   return ceilDiv(product(extents), kMapThreads);
 }

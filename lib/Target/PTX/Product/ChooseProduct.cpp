@@ -116,11 +116,13 @@ public:
   }
 
 private:
+  Size tileCount(int rows, int columns) const {
+    return product_.batchCount() * ceilDiv(product_.m, rows) *
+           ceilDiv(product_.n * rhs_.schedule.feeds, columns);
+  }
   /// With no example, sizes count as large.
   bool hasFewerTiles(int rows, int columns, int64_t count) {
-    return facts_.isAtMost(product_.batchCount() * ceilDiv(product_.m, rows) *
-                               ceilDiv(product_.n * rhs_.schedule.feeds, columns),
-                           count - 1);
+    return facts_.isAtMost(tileCount(rows, columns), count - 1);
   }
   bool isKnownAtLeast(const Size &size, int64_t least) { return facts_.isAtMost(-size, -least); }
   std::optional<int64_t> constantOf(const Size &size) const {
@@ -191,6 +193,8 @@ private:
   }
 
   TileShape shapeFor(int tile, bool hasLongSteps) {
+    if (tile == 192)
+      tile = 128;
     constexpr int kWideSumsBytes = 128 * 256 * 4;
     bool isCopied = !base_.stagesInRegisters();
     if (!lhs_.isWide || !rhs_.isWide || feedBytes_ == 8)
@@ -280,9 +284,11 @@ private:
     bool isLong = tile == 256 && !schedule.alternates;
     schedule.lhs.rows = isLong && !mapsRight ? 256 : 128;
     schedule.rhs.rows = (isLong && mapsRight ? 256 : 128) / schedule.rhs.feeds;
+    if (mapsLeft && mapsRight && schedule.rhs.feeds == 1 && !schedule.alternates)
+      schedule.rhs.rows = overrides_.tile || isSplit ? std::max(tile, 64) : fastestColumns();
     schedule.depth = kLineBytes / feedBytes_;
     schedule.rowWarps = 2 * kWarpgroupThreads / kWarpThreads;
-    if (mapsRight && wantsMulticast(tile))
+    if (mapsRight && overrides_.multicast == 1)
       schedule.cluster = 2;
     fitStages(schedule, 6, sharedLimit());
     countTiles(schedule);
@@ -297,12 +303,27 @@ private:
     return tile == 256 && facts_.isAtMost(product_.k(), kShortDepth);
   }
 
-  /// An odd number of tiles leaves one block of a cluster idle, which only many tiles make up for.
-  bool wantsMulticast(int tile) {
-    constexpr int64_t kManyRows = 2048;
-    if (overrides_.multicast)
-      return *overrides_.multicast == 1;
-    return tile == 256 && !facts_.isAtMost(product_.m, kManyRows - 1);
+  /// Tiles run in waves of one on each multiprocessor. With few waves, a narrower tile can gain
+  /// more by filling the last than it loses by reading its operands more often.
+  int fastestColumns() {
+    struct Width {
+      int columns;
+      /// For a wave with a depth of 4096, on an H100.
+      int64_t microseconds;
+    };
+    constexpr Width kWidths[] = {{256, 44}, {192, 34}, {128, 25}, {64, 18}};
+    constexpr int64_t kFewWaves = 4;
+    auto timeOf = [&](Width width) {
+      return ceilDiv(tileCount(128, width.columns), kUsualMultiprocessors) * width.microseconds;
+    };
+    Width best = kWidths[0];
+    std::optional<int64_t> columns = constantOf(product_.n);
+    bool hasFewWaves = hasFewerTiles(128, best.columns, kFewWaves * kUsualMultiprocessors);
+    for (Width width : llvm::drop_begin(kWidths))
+      if ((columns && *columns <= width.columns) ||
+          (hasFewWaves && facts_.isAtMost(timeOf(width) - timeOf(best), -1)))
+        best = width;
+    return best.columns;
   }
 
   bool fitsTensorMaps(const OperandTraits &operand) {

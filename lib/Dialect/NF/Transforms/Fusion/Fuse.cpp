@@ -16,12 +16,12 @@ struct FusePass : PrimitivePass<FusePass> {
   static constexpr StringLiteral kSummary =
       "Gather all work into regions that run as one loop nest";
 
-  explicit FusePass(SizeFacts *facts) : PrimitivePass(facts) {}
+  FusePass(SizeFacts *facts, FusionOptions options) : PrimitivePass(facts), options(options) {}
 
   void rewrite(func::FuncOp function) {
     tidy(function);
     Members members(function);
-    std::vector<Group> groups = formGroups(members, facts());
+    std::vector<Group> groups = formGroups(members, facts(), options);
     auto unfused = llvm::to_vector(llvm::make_pointer_range(function.front().without_terminator()));
     Outliner outliner(function, groups);
     for (const Group &group : groups)
@@ -31,10 +31,14 @@ struct FusePass : PrimitivePass<FusePass> {
     for (Operation *op : llvm::reverse(unfused))
       op->erase();
   }
+
+  FusionOptions options;
 };
 
 } // namespace
 
-std::unique_ptr<Pass> createFusePass(SizeFacts *facts) { return std::make_unique<FusePass>(facts); }
+std::unique_ptr<Pass> createFusePass(SizeFacts *facts, FusionOptions options) {
+  return std::make_unique<FusePass>(facts, options);
+}
 
 } // namespace nf

@@ -3,6 +3,8 @@
 
 #include "Nest.h"
 
+#include "normfuse/Dialect/NF/Transforms/Passes.h"
+
 namespace nf::fusion {
 
 struct Group {
@@ -12,6 +14,6 @@ struct Group {
 };
 
 /// The groups in the order of their launches. Each fusion not made gets a remark.
-std::vector<Group> formGroups(Members &members, SizeFacts &facts);
+std::vector<Group> formGroups(Members &members, SizeFacts &facts, const FusionOptions &options);
 
 } // namespace nf::fusion
