@@ -22,6 +22,7 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 
 find_package(Threads REQUIRED)
 find_package(Python 3.10 COMPONENTS Interpreter OPTIONAL_COMPONENTS Development.Module)
+include(cmake/Sanitizers.cmake)
 include(cmake/Normfuse.cmake)
 include(cmake/Shared.cmake)
 include(cmake/normfuse-bundle.cmake)

@@ -15,6 +15,7 @@ config.environment["PATH"] = os.pathsep.join(
     [os.path.join(config.build_dir, "bin"), config.llvm_tools_dir, os.environ["PATH"]]
 )
 config.environment["NORMFUSE_CACHE_DIR"] = "off"
+config.environment |= {name: value for name, value in os.environ.items() if "SAN_OPTIONS" in name}
 config.substitutions.append(("%examples", os.path.join(config.source_dir, "examples")))
 config.substitutions.append(("%python", sys.executable))
 if shutil.which("ptxas"):

@@ -49,19 +49,37 @@ class Program:
         self.lines, self.parameters, self.arguments = [], [], {}
         self.named = self.draw_axes(most_elements)
         self.variables = [self.parameter(self.named)]
-        steps = (self.unary, self.combine, self.weigh, self.weigh, self.normalise, self.normalise)
-        steps += (self.group, self.group, self.reduce, self.transpose, self.merge, self.rotate)
-        if with_products:
-            steps += (self.project, self.dense, self.gate, self.attend, self.from_left) * 2
+        steps = self.plain_steps() + (self.product_steps() * 2 if with_products else ())
         for _ in range(self.random.randint(2, 6)):
-            recent = self.random.random() < 0.85
-            x = self.variables[-1] if recent else self.random.choice(self.variables)
-            self.variables.append(self.random.choice(steps)(x) if x.axes else self.unary(x))
-        results = [
-            self.variables[-1],
-            *self.random.sample(self.variables, self.random.randint(0, 2)),
-        ]
-        self.lines.append("return " + ", ".join(result.name for result in results))
+            self.take_one_of(steps)
+        self.finish([result.name for result in self.draw_results()])
+
+    def plain_steps(self):
+        steps = (self.unary, self.combine, self.weigh, self.weigh, self.normalise, self.normalise)
+        return (
+            *steps,
+            self.group,
+            self.group,
+            self.reduce,
+            self.transpose,
+            self.merge,
+            self.rotate,
+        )
+
+    def product_steps(self):
+        return self.project, self.dense, self.gate, self.attend, self.from_left
+
+    def take_one_of(self, steps):
+        recent = self.random.random() < 0.85
+        x = self.variables[-1] if recent else self.random.choice(self.variables)
+        self.variables.append(self.random.choice(steps)(x) if x.axes else self.unary(x))
+
+    def draw_results(self):
+        others = min(self.random.randint(0, 2), len(self.variables))
+        return [self.variables[-1], *self.random.sample(self.variables, others)]
+
+    def finish(self, results):
+        self.lines.append("return " + ", ".join(results))
         self.source = "\n    ".join([f"def f({', '.join(self.parameters)}):", *self.lines]) + "\n"
 
     def in_numpy(self, arguments):
