@@ -35,12 +35,22 @@ class ArrayLibrary final : public Library {
 public:
   explicit ArrayLibrary(nb::handle adapter)
       : adopt_(adapter.attr("adopt")), bitsOf_(adapter.attr("bfloat16_bits")),
+        exportInPlace_(nb::getattr(adapter, "export_in_place", nb::none())),
         isNumPy_(nb::cast<bool>(adapter.attr("is_numpy"))) {}
 
   Status borrow(nb::handle tensor, Access access, Borrowed &borrowed) const override {
     if (isNumPy_ && borrowBuffer(tensor, borrowed))
       return {};
     borrowed = {};
+    if (!isNumPy_ && access == Access::Write) {
+      // Only since version 1 can DLPack say that memory is the tensor's own, and may be written.
+      nb::object capsule = exportInPlace_(tensor);
+      if (!PyCapsule_IsValid(capsule.ptr(), "dltensor_versioned"))
+        return invalidArgument("cannot be written in place: its library does not offer that "
+                               "through DLPack 1.0");
+      borrowed.copy = capsule;
+      tensor = capsule;
+    }
     if (auto exported = exportTensor(tensor, access, borrowed))
       return describeTensor(*exported, borrowed);
     borrowed = {};
@@ -75,7 +85,7 @@ public:
   }
 
 private:
-  nb::object adopt_, bitsOf_;
+  nb::object adopt_, bitsOf_, exportInPlace_;
   bool isNumPy_;
 };
 

@@ -1,6 +1,7 @@
 #include "Caller.h"
 
 #include "ConstantTensor.h"
+#include "Interrupts.h"
 #include "Placeholder.h"
 
 #include "normfuse/Runtime/Scratch.h"
@@ -50,8 +51,7 @@ public:
       throw refuse(" is on " + borrowed.place.name() + ", but the first tensor is on " +
                    place.name());
     if (own != library && place.card)
-      throw refuse(" is of another library than the first tensor, so on a card nothing would "
-                   "order their streams");
+      throw refuse(std::string(" ") + kOfAnotherLibrary);
     if (borrowed.keeper.is_valid())
       exports_.push_back(std::move(borrowed.keeper));
     if (borrowed.copy.is_valid())
@@ -135,7 +135,7 @@ bool fillsTape(const Plan &plan, size_t bytes) {
 std::shared_ptr<const Plan> planOf(Function &function, const Call &call, const Device &device) {
   if (std::shared_ptr<const Plan> plan = function.lookup(call, device))
     return plan;
-  return unwrap(withoutGIL([&] { return function.prepare(call, device); }));
+  return unwrap(interruptibly([&] { return function.prepare(call, device); }));
 }
 
 } // namespace
@@ -210,7 +210,7 @@ public:
 
   Explanation explain(ParameterSet gradients) const {
     Device chosen = device();
-    return unwrap(withoutGIL([&] {
+    return unwrap(interruptibly([&] {
       return caller_.function_->explain(arguments_, withCaches(gradients), chosen.infoOrTypical());
     }));
   }
@@ -317,8 +317,9 @@ nb::object Caller::call(nb::handle self, nb::handle positional, nb::handle keywo
       throw Error(parameters[i].name + " requires a gradient, but the results would be of the "
                                        "first tensor's library, which records none");
   }
-  if (first && first->mustRecord(tensors.first(count)))
-    return first->record(self, objects);
+  if (first)
+    if (nb::object results = first->record(self, objects, tensors.first(count)); results.is_valid())
+      return results;
   return Invocation(*this, objects).run(0);
 }
 

@@ -2,6 +2,7 @@
 #include "Autograd.h"
 #include "ConstantTensor.h"
 #include "Faults.h"
+#include "Reference.h"
 #include "Stream.h"
 #include "Tracing.h"
 #include "Tuning.h"
@@ -234,6 +235,7 @@ NB_MODULE(_core, core) {
   defineAutograd(core);
   defineExplanation(core);
   defineFaults(core);
+  defineReference(core);
   defineStream(core);
   defineTracing(core);
   defineTuning(core);

@@ -59,10 +59,15 @@ public:
   /// Whether the library is recording gradients at present.
   virtual bool isRecording() const { return false; }
   virtual bool needsGradient(nb::handle tensor) const { return false; }
-  /// Whether the library must see a call of these tensors, as autograd does, through `record`.
-  virtual bool mustRecord(Objects tensors) const { return false; }
-  virtual nb::object record(nb::handle kernel, Objects arguments) const { return {}; }
+  /// Makes the call if the library must see it, as autograd does; otherwise gives an invalid
+  /// object. `tensors` are those of the arguments that are the library's own.
+  virtual nb::object record(nb::handle kernel, Objects arguments, Objects tensors) const {
+    return {};
+  }
 };
+
+inline constexpr const char *kOfAnotherLibrary =
+    "is of another library than the first tensor, so on a card nothing would order their streams";
 
 /// Both take the object of normfuse._libraries that describes the library.
 std::unique_ptr<Library> makeArrayLibrary(nb::handle adapter);

@@ -47,6 +47,8 @@ public:
     if (borrowed.place != place)
       throw refuse("is on " + borrowed.place.name() + ", but the first tensor is on " +
                    place.name());
+    if (own != library && place.card)
+      throw refuse(kOfAnotherLibrary);
     return borrowed.view;
   }
 

@@ -45,6 +45,12 @@ public:
             exportTensor(adapter_.attr("to_dlpack")(tensor), Access::Write, borrowed).value();
       else if (exchange_->view(tensor.ptr(), &exported) != 0)
         throw nb::python_error();
+      // Autograd may give zeros as a tensor with no memory.
+      if (!exported.data && access == Access::Read && isTrue(tensor.attr("_is_zerotensor")())) {
+        nb::object zeros = adapter_.attr("materialize")(tensor);
+        borrowed = {.copy = zeros};
+        return borrow(zeros, access, borrowed);
+      }
       return describeTensor(exported, borrowed);
     } catch (const nb::python_error &error) {
       if (!error.matches(PyExc_Exception))
@@ -105,19 +111,18 @@ public:
     return isTrue(tensor.attr(requiresGrad_)) && isRecording();
   }
 
-  bool mustRecord(Objects tensors) const override {
-    if (std::ranges::any_of(tensors, [&](nb::handle tensor) { return needsGradient(tensor); }))
-      return true;
+  nb::object record(nb::handle kernel, Objects arguments, Objects tensors) const override {
     // Unrecorded, a call would drop a tangent, or be traced as a constant.
-    return nb::cast<int>(forwardAD_.attr(currentLevel_)) >= 0 || isTrue(callWith(isTracing_, {})) ||
-           nb::cast<int>(callWith(countModes_, {})) != 0;
-  }
-
-  nb::object record(nb::handle kernel, Objects arguments) const override {
-    if (nb::cast<int>(callWith(countModes_, {})) != 0 || isTrue(callWith(isTransforming_, {})))
+    const bool mustApply =
+        std::ranges::any_of(tensors, [&](nb::handle tensor) { return needsGradient(tensor); }) ||
+        nb::cast<int>(forwardAD_.attr(currentLevel_)) >= 0 || isTrue(callWith(isTracing_, {}));
+    if (nb::cast<int>(callWith(countModes_, {})) != 0 ||
+        (mustApply && isTrue(callWith(isTransforming_, {}))))
       if (nb::object traced = adapter_.attr("trace")(kernel, tupleOf(arguments));
           !traced.is(Py_NotImplemented))
         return traced;
+    if (!mustApply)
+      return {};
     Scratch<nb::handle> all(arguments.size() + 1);
     all[0] = kernel;
     std::ranges::copy(arguments, all.begin() + 1);

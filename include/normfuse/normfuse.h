@@ -7,3 +7,4 @@
 #include "normfuse/Runtime/Constant.h"
 #include "normfuse/Runtime/Latch.h"
 #include "normfuse/Runtime/Tape.h"
+#include "normfuse/Support/Interruption.h"

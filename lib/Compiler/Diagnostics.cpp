@@ -1,5 +1,8 @@
 #include "Diagnostics.h"
 
+#include "normfuse/Support/Headroom.h"
+#include "normfuse/Support/Interruption.h"
+
 using namespace mlir;
 
 namespace nf {
@@ -18,8 +21,13 @@ Diagnostics::Diagnostics(MLIRContext &context, const Source &source)
 }
 
 Status Diagnostics::run(PassManager &passes, Operation *module) {
-  if (succeeded(passes.run(module)))
-    return {};
+  const LogicalResult outcome = passes.run(module);
+  NF_TRY(Interruption::check());
+  if (succeeded(outcome)) {
+    size_t operations = 0;
+    module->walk([&](Operation *) { ++operations; });
+    return checkHeadroom(operations);
+  }
   return firstError_.ok() ? Status(StatusCode::Internal, "internal error: a pass failed")
                           : firstError_;
 }

@@ -16,6 +16,7 @@ class Diagnostics {
 public:
   Diagnostics(mlir::MLIRContext &context, const Source &source);
 
+  /// Also fails if the compilation was interrupted, or lacks the memory for its next step.
   Status run(mlir::PassManager &passes, mlir::Operation *module);
   const std::vector<std::string> &remarks() const { return remarks_; }
 

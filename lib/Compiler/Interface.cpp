@@ -7,6 +7,7 @@
 #include "normfuse/Dialect/NF/Transforms/Indexing.h"
 #include "normfuse/Dialect/NF/Transforms/Passes.h"
 #include "normfuse/Frontend/Import.h"
+#include "normfuse/Support/Headroom.h"
 
 using namespace mlir;
 
@@ -169,6 +170,7 @@ std::vector<Operand> operandsOf(func::FuncOp function) {
 
 Result<Interface> describe(const Source &source, const Signature &signature,
                            const SymbolValues &example) {
+  NF_TRY(checkHeadroom());
   MLIRContext context(MLIRContext::Threading::DISABLED);
   Diagnostics diagnostics(context, source);
   SizeFacts facts({}, example);

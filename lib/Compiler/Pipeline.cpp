@@ -11,6 +11,7 @@
 #include "normfuse/Dialect/Kernel/IR/NestAnalysis.h"
 #include "normfuse/Dialect/NF/Transforms/Passes.h"
 #include "normfuse/Frontend/Import.h"
+#include "normfuse/Support/Headroom.h"
 #include "normfuse/Target/CPU/CPUBackend.h"
 #include "normfuse/Target/PTX/PTXBackend.h"
 
@@ -130,7 +131,15 @@ public:
                           createNarrowMasksPass(facts));
   }
 
-  Status fuse() { return runOnFunctions(createFusePass(&schedule_.facts)); }
+  Status fuse() {
+    // The one override that is not a back end's.
+    auto choice = schedule_.options.schedule.extract("fuse");
+    int64_t joins = choice ? choice.mapped() : 1;
+    if (joins != 0 && joins != 1)
+      return invalidArgument("the schedule's 'fuse' must be 0 or 1, not " + std::to_string(joins));
+    return runOnFunctions(
+        createFusePass(&schedule_.facts, {joins == 1, backend_.prologueCosts(request_.target)}));
+  }
 
   Status formKernels() {
     return runOnFunctions(
@@ -227,6 +236,7 @@ constexpr std::string_view kLLVMStage = "llvm";
 } // namespace
 
 Result<Program> compile(const Source &source, const Request &request) {
+  NF_TRY(checkHeadroom());
   Compilation compilation(source, request);
   for (const Stage &stage : kStages)
     NF_TRY((compilation.*stage.run)());
@@ -235,6 +245,7 @@ Result<Program> compile(const Source &source, const Request &request) {
 }
 
 Result<KernelKinds> kernelKindsOf(const Source &source, const Request &request) {
+  NF_TRY(checkHeadroom());
   Compilation compilation(source, request);
   for (const Stage *stage = kStages; stage->run != &Compilation::schedule; ++stage)
     NF_TRY((compilation.*stage->run)());
@@ -256,6 +267,7 @@ Result<std::string> printStage(const Source &source, const Request &request,
                                std::string_view name) {
   if (!llvm::is_contained(stageNames(), name))
     return invalidArgument("there is no stage '" + std::string(name) + "'");
+  NF_TRY(checkHeadroom());
   Compilation compilation(source, request);
   for (const Stage &stage : kStages) {
     NF_TRY((compilation.*stage.run)());

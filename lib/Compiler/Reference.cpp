@@ -9,6 +9,7 @@
 #include "normfuse/Dialect/NF/Transforms/Passes.h"
 #include "normfuse/Frontend/Import.h"
 #include "normfuse/Runtime/Binding.h"
+#include "normfuse/Support/Headroom.h"
 
 using namespace mlir;
 
@@ -70,6 +71,7 @@ Result<ReferenceValues> evaluateReference(const Source &source, std::string_view
     if (operand.isScalar)
       NF_TRY(checkScalar(operand, arguments[operand.index]));
 
+  NF_TRY(checkHeadroom());
   MLIRContext context(MLIRContext::Threading::DISABLED);
   Diagnostics diagnostics(context, source);
   SizeFacts facts({}, call.sizes);

@@ -5,11 +5,14 @@
 #include "Resolver.h"
 #include "Trial.h"
 
+#include "normfuse/Support/Headroom.h"
+
 #include "llvm/ADT/StringExtras.h"
 
 namespace nf {
 
 Result<Source> Source::parse(std::string text, std::string fileName, int firstLine) {
+  NF_TRY(checkHeadroom());
   NF_ASSIGN(decoded, frontend::SourceText::decode(text, std::move(fileName), firstLine));
   auto file = std::make_shared<ast::File>(std::move(decoded));
   NF_TRY(frontend::parse(*file));

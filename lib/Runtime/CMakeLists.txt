@@ -26,10 +26,11 @@ nf_add_shared_library(runtime
     Runtime/Device.h Runtime/Explanation.h Runtime/Files.h Runtime/Function.h Runtime/IndexRange.h
     Runtime/Kernel.h Runtime/Latch.h Runtime/Plan.h Runtime/Profile.h Runtime/Program.h
     Runtime/Tape.h Runtime/TensorView.h Runtime/Variable.h Runtime/Warnings.h Simulator/Simulator.h
-    Support/Condition.h Support/DType.h Support/Layout.h Support/Size.h Support/Status.h
+    Support/Condition.h Support/DType.h Support/Interruption.h Support/Layout.h Support/Size.h
+    Support/Status.h
   API
-    Argument Buffer Bundle Call Constant Device DeviceInfo Explanation Function IndexRange Kernel
-    Layout Plan Profile Pullback Size SmallFloat Tape Tensor TensorView ThreadPool Variable
+    Argument Buffer Bundle Call Constant Device DeviceInfo Explanation Function IndexRange
+    Interruption Kernel Layout Plan Profile Pullback Size SmallFloat Tape Tensor TensorView ThreadPool Variable
     addressSymbol agrees byteWidth denseLike findDisagreement floatTensorsOf floorDiv isDense
     isLatchedOff latchOff latchOffIfRefused loadElement max min nameOf operator* operator+
     parseDType positionOf product readWholeFile replaceFile resetLatch roundTo setThreadCount
@@ -38,7 +39,7 @@ nf_add_shared_library(runtime
     sim::LaunchCounts sim::Simulator
   INTERNAL
     SizeFacts SizeReader SizeSolver assumeCacheBuffers bind bindPlacement bindPlacements c
-    checkScalar describe runChecks usualCotangentType)
+    checkHeadroom checkScalar describe runChecks usualCotangentType)
 target_link_libraries(normfuse_runtime PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 # The names of file-local symbols would be an eighth of its size.
 target_link_options(normfuse_runtime PRIVATE $<$<CONFIG:Release>:LINKER:--discard-all>)

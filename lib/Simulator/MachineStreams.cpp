@@ -159,6 +159,7 @@ Code Machine::graphLaunch(GraphExecHandle executable, StreamHandle stream) {
 }
 
 Code Machine::graphExecDestroy(GraphExecHandle executable) {
+  NF_SIM_CHECK(checkNotCapturing("destroying an executable graph"));
   return destroy(executables_, executable);
 }
 

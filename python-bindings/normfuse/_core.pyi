@@ -189,3 +189,11 @@ def tune(
     /,
 ) -> list[TunedPass]: ...
 def forget_tuning(module: Module, name: str, /) -> int: ...
+def interpret(
+    module: Module,
+    kernel: Kernel,
+    arguments: tuple[Any, ...],
+    cotangents: tuple[Any, ...],
+    wanted: int,
+    /,
+) -> tuple[list[tuple[list[int], bytes]], list[tuple[list[int], bytes]]]: ...

@@ -51,6 +51,12 @@ class _DLPack:
     def bfloat16_bits(self, array: Any) -> None:
         return None
 
+    def export_in_place(self, tensor: Any) -> object:
+        try:
+            return tensor.__dlpack__(max_version=(1, 0), copy=False)
+        except (TypeError, BufferError):
+            return None
+
 
 _numpy = cache(_NumPy)
 _dlpack = cache(_DLPack)

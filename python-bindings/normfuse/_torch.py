@@ -129,6 +129,7 @@ _ADAPTER = SimpleNamespace(
     mark_changed=torch.autograd.graph.increment_version,
     count_append=count_append,
     widen=_widen,
+    materialize=lambda zeros: torch.zeros(zeros.shape, dtype=zeros.dtype, device=zeros.device),
     restride=restride,
     get_num_threads=torch.get_num_threads,
     is_neg=torch.Tensor.is_neg,

@@ -155,6 +155,33 @@ def test_any_dlpack_tensor_gets_results_of_its_own_library(norms):
     assert_allclose(norms.rms(Foreign(X), X[0]).array, rms(X, X[0]), rtol=1e-6)
 
 
+def test_another_librarys_state_must_be_offered_for_writing():
+    class Modern:
+        def __init__(self):
+            self.array = np.ones(3)
+
+        def __dlpack__(self, **options):
+            return self.array.__dlpack__(**options)
+
+    class Unversioned(Modern):
+        def __dlpack__(self, **options):
+            return self.array.__dlpack__()
+
+    class Copying(Modern):
+        def __dlpack__(self, copy=None, **options):
+            if copy is False:
+                raise BufferError
+            return self.array.__dlpack__(copy=True, **options)
+
+    double = nf.parse("def double(s: State[D]):\n s *= 2").double
+    double(state := Modern())
+    assert (state.array == 2).all()
+    for state in Unversioned(), Copying():
+        with pytest.raises(nf.Error, match="s cannot be written in place"):
+            double(state)
+        assert (state.array == 1).all()
+
+
 def test_a_call_keeps_nothing_alive(norms):
     x = noise(2, 8)
     references = [weakref.ref(x), weakref.ref(norms.rms(x))]

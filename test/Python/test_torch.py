@@ -34,6 +34,22 @@ def gradients(function, *inputs):
     return torch.autograd.grad(function(*inputs).sin().sum(), inputs)
 
 
+def test_a_cotangent_of_zeros_with_no_memory(norms, leaves):
+    x, w = leaves((3, 5), (5,))
+    for gradient in torch.autograd.grad(norms.rms(x, w).sgn().sum(), (x, w)):
+        assert_close(gradient, torch.zeros_like(gradient))
+
+
+def test_a_cache_is_appended_to_under_a_dispatch_mode(leaves):
+    from torch.utils.flop_counter import FlopCounterMode
+
+    put = nf.parse("def put(x: Tensor[D], c: Cache[L, D], at: Index):\n c[at:at + 1] = x[None]").put
+    x, cache = leaves((5,), (3, 5))
+    with torch.no_grad(), FlopCounterMode(display=False):
+        put(x, cache, 1)
+    assert_close(cache[1], x)
+
+
 def test_autograd_agrees_with_finite_differences(norms, leaves):
     assert torch.autograd.gradcheck(norms.add_rms, leaves((3, 5), (3, 5), (5,)))
 

@@ -179,6 +179,19 @@ TEST_P(GraphReplay, RecordingAgainReusesTheMemory) {
   expectDropped(loss);
 }
 
+TEST_P(GraphReplay, CanEndDuringTheCallersCapture) {
+  Twin count = filled({3}, [] { return 0; });
+  auto brief = std::make_unique<Tape>(device);
+  brief->call(kernel("bump"), count);
+  for (int step = 0; step < 3; ++step)
+    ASSERT_THAT(brief->submit(), IsOk());
+  cuda::StreamHandle stream = cuda::makeStream(driver);
+  cuda::GraphHandle graph = nullptr;
+  cuda::succeed(driver.streamBeginCapture(stream, cuda::CaptureMode::Global));
+  brief.reset();
+  EXPECT_EQ(driver.streamEndCapture(stream, &graph), cuda::Code::Success);
+}
+
 TEST_P(GraphReplay, CanBeCapturedInTheCallersGraph) {
   Variable loss = recordDropped();
   cuda::StreamHandle stream = cuda::makeStream(driver);

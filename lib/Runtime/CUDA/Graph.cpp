@@ -85,11 +85,13 @@ bool Graph::update(const Commands &commands, std::span<const size_t> changed, St
 }
 
 void Graph::discard() {
-  // The driver frees a graph that is still running when it ends.
-  if (executable_)
-    driver().graphExecDestroy(std::exchange(executable_, nullptr));
-  if (graph_)
+  if (graph_) {
+    RelaxedCapture relaxed(driver());
+    // The driver frees a graph that is still running when it ends.
+    if (executable_)
+      driver().graphExecDestroy(std::exchange(executable_, nullptr));
     driver().graphDestroy(std::exchange(graph_, nullptr));
+  }
   nodes_.clear();
   firstNodes_.clear();
   isStale_ = hasUnchecked_ = false;
@@ -115,7 +117,11 @@ Status Graph::submit(const Commands &commands, std::span<const size_t> changed, 
       !update(commands, changed, stream)) {
     discard();
     context_ = scope.id;
-    NF_TRY(capture(commands));
+    Status captured = capture(commands);
+    // A guard that is still in doubt refuses a graph. Any other such error comes again.
+    if (captured.code() == StatusCode::InvalidArgument)
+      return runPlainly();
+    NF_TRY(captured);
     prefersFallbacks_ = card_->prefersFallbacks();
     if (hasUnchecked_ && plainRuns_ < kMostPlainRuns)
       return runPlainly();

@@ -4,6 +4,8 @@
 #include "Processor.h"
 #include "SchedulePass.h"
 
+#include "normfuse/Support/Interruption.h"
+#include "normfuse/Target/Common/EmitCode.h"
 #include "normfuse/Target/Math/ExpandMath.h"
 
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
@@ -17,7 +19,6 @@
 #include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Export.h"
 #include "mlir/Transforms/Passes.h"
-#include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IR/Module.h"
 #include "llvm/MC/TargetRegistry.h"
 #include "llvm/Passes/PassBuilder.h"
@@ -97,7 +98,10 @@ void optimise(llvm::Module &code, llvm::TargetMachine &machine) {
   llvm::FunctionAnalysisManager functions;
   llvm::CGSCCAnalysisManager components;
   llvm::ModuleAnalysisManager modules;
-  llvm::PassBuilder builder(&machine);
+  llvm::PassInstrumentationCallbacks callbacks;
+  callbacks.registerShouldRunOptionalPassCallback(
+      [](StringRef, const llvm::Any &) { return Interruption::check().ok(); });
+  llvm::PassBuilder builder(&machine, {}, std::nullopt, &callbacks);
   builder.registerModuleAnalyses(modules);
   builder.registerCGSCCAnalyses(components);
   builder.registerFunctionAnalyses(functions);
@@ -163,13 +167,8 @@ public:
       return {};
     }
 
-    SmallString<0> object;
-    llvm::raw_svector_ostream out(object);
-    llvm::legacy::PassManager passes;
-    if (machine->addPassesToEmitFile(passes, out, nullptr, llvm::CodeGenFileType::ObjectFile))
-      return {StatusCode::Unavailable, "this LLVM cannot write x86-64 objects"};
-    passes.run(*code);
-    context.program.code = object.str();
+    NF_ASSIGN(object, emitCode(*code, *machine, llvm::CodeGenFileType::ObjectFile));
+    context.program.code = std::move(object);
     context.program.features = features;
     return {};
   }

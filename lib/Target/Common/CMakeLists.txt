@@ -1,1 +1,3 @@
-nf_add_library(NFTargetCommon MLIR SOURCES Lanes.cpp LaunchCost.cpp Scheduling.cpp DEPS NFKernel)
+nf_add_library(NFTargetCommon MLIR
+  SOURCES EmitCode.cpp Lanes.cpp LaunchCost.cpp Scheduling.cpp
+  DEPS NFKernel)

@@ -2,6 +2,8 @@
 
 #include "LaunchCost.h"
 
+#include "normfuse/Support/Interruption.h"
+
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 
@@ -68,6 +70,8 @@ scheduleLaunches(ModuleOp module, Program &program,
                  function_ref<FailureOr<ScheduledLaunch>(kernel::LaunchOp)> schedule) {
   for (func::FuncOp function : llvm::to_vector(module.getOps<func::FuncOp>())) {
     for (auto op : function.getOps<kernel::LaunchOp>()) {
+      if (!Interruption::check())
+        return failure();
       FailureOr<ScheduledLaunch> scheduled = schedule(op);
       if (failed(scheduled))
         return failure();

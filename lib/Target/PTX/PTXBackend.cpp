@@ -4,6 +4,7 @@
 #include "KernelBuilder.h"
 #include "Passes.h"
 
+#include "normfuse/Target/Common/EmitCode.h"
 #include "normfuse/Target/Math/ExpandMath.h"
 
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
@@ -16,7 +17,6 @@
 #include "mlir/Target/LLVMIR/Dialect/NVVM/NVVMToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Export.h"
 #include "mlir/Transforms/Passes.h"
-#include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IR/Module.h"
 #include "llvm/MC/TargetRegistry.h"
 #include "llvm/Support/TargetSelect.h"
@@ -79,9 +79,10 @@ public:
   }
   int64_t widestStridedRow(const TargetOptions &) const override { return ptx::kWidestBand; }
 
-  /// Tensor cores leave time for little more than a cast and a mask.
+  /// Tensor cores leave time for little more than a cast and a mask, and even those take an
+  /// operand through registers, which makes a product a fifth to a half slower.
   PrologueCosts prologueCosts(const TargetOptions &) const override {
-    return {.reach = 128, .hidden = 2, .launch = int64_t{1} << 26};
+    return {.reach = 128, .hidden = 2, .launch = int64_t{1} << 26, .mostTimes = 7};
   }
 
   void addSchedule(OpPassManager &passes, ScheduleContext &context) const override {
@@ -110,13 +111,8 @@ public:
       return {};
     }
 
-    SmallString<0> text;
-    llvm::raw_svector_ostream out(text);
-    llvm::legacy::PassManager passes;
-    if (machine->addPassesToEmitFile(passes, out, nullptr, llvm::CodeGenFileType::AssemblyFile))
-      return {StatusCode::Unavailable, "this LLVM cannot write PTX"};
-    passes.run(*code);
-    context.program.code = text.str();
+    NF_ASSIGN(text, emitCode(*code, *machine, llvm::CodeGenFileType::AssemblyFile));
+    context.program.code = std::move(text);
     return {};
   }
 

@@ -64,6 +64,13 @@ def _modes_followed() -> Iterator[Any]:
                 autocast_mode._exit_autocast(mode)
 
 
+def _allows_tf32() -> bool:
+    # Reading the older flag raises once the newer one has been set.
+    matmul = torch.backends.cuda.matmul
+    precision = getattr(matmul, "fp32_precision", None)
+    return bool(precision == "tf32" if precision else matmul.allow_tf32)
+
+
 class Rewriter:
     def __init__(self, module: Any, options: Options, report: GraphReport) -> None:
         self._module, self._options, self._report = module, options, report
@@ -120,7 +127,7 @@ class Rewriter:
         region.require_gain()
         function = Function(region, self._symbols)
         is_on_cpu = example_of(function.results[0]).is_cpu
-        is_exact = is_on_cpu or not torch.backends.cuda.matmul.allow_tf32
+        is_exact = is_on_cpu or not _allows_tf32()
         device = "sim" if is_on_cpu and self._options.simulate else None
         kernel = _kernel_of(function.text, device, "f32" if is_exact else "tf32")
 

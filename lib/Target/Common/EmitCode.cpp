@@ -1,0 +1,61 @@
+#include "normfuse/Target/Common/EmitCode.h"
+
+#include "normfuse/Support/Interruption.h"
+
+#include "llvm/IR/Instructions.h"
+#include "llvm/IR/LegacyPassManager.h"
+#include "llvm/IR/Module.h"
+#include "llvm/Pass.h"
+#include "llvm/Target/TargetMachine.h"
+
+namespace nf {
+namespace {
+
+/// LLVM's passes cannot be stopped. As the last one, this leaves them nothing to do.
+class EmptyTheRest final : public llvm::FunctionPass {
+public:
+  EmptyTheRest() : llvm::FunctionPass(id) {}
+
+  llvm::StringRef getPassName() const override {
+    return "Empty the kernels left after an interrupt";
+  }
+  void getAnalysisUsage(llvm::AnalysisUsage &usage) const override { usage.setPreservesAll(); }
+
+  bool runOnFunction(llvm::Function &done) override {
+    if (hasEmptied_ || Interruption::check())
+      return false;
+    hasEmptied_ = true;
+    for (llvm::Function &next :
+         llvm::make_range(std::next(done.getIterator()), done.getParent()->end())) {
+      if (next.isDeclaration())
+        continue;
+      llvm::LLVMContext &context = next.getContext();
+      next.dropAllReferences();
+      new llvm::UnreachableInst(context, llvm::BasicBlock::Create(context, "", &next));
+    }
+    return false;
+  }
+
+private:
+  static inline char id = 0;
+  bool hasEmptied_ = false;
+};
+
+} // namespace
+
+Result<std::string> emitCode(llvm::Module &code, llvm::TargetMachine &machine,
+                             llvm::CodeGenFileType type) {
+  llvm::SmallString<0> bytes;
+  llvm::raw_svector_ostream out(bytes);
+  llvm::legacy::PassManager passes;
+  if (machine.addPassesToEmitFile(passes, out, nullptr, type))
+    return Status(StatusCode::Unavailable,
+                  "this LLVM cannot write code for " + machine.getTargetTriple().str());
+  passes.add(new EmptyTheRest());
+  NF_TRY(Interruption::check());
+  passes.run(code);
+  NF_TRY(Interruption::check());
+  return std::string(bytes);
+}
+
+} // namespace nf
