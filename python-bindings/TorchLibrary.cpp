@@ -51,6 +51,8 @@ public:
         borrowed = {.copy = zeros};
         return borrow(zeros, access, borrowed);
       }
+      if (isInFreedStorage(tensor, exported))
+        exported.data = nullptr;
       return describeTensor(exported, borrowed);
     } catch (const nb::python_error &error) {
       if (!error.matches(PyExc_Exception))
@@ -130,6 +132,15 @@ public:
   }
 
 private:
+  /// A view of a storage that was resized to nothing, as FSDP does, has its offset for an address.
+  static bool isInFreedStorage(nb::handle tensor, const nb::dlpack::dltensor &exported) {
+    constexpr uintptr_t kBeyondAnyOffset = uintptr_t{1} << 40;
+    const auto address = reinterpret_cast<uintptr_t>(exported.data);
+    return address < kBeyondAnyOffset &&
+           address ==
+               nb::cast<uintptr_t>(tensor.attr("storage_offset")()) * exported.dtype.bits / 8;
+  }
+
   nb::object adapter_;
   const Exchange *exchange_;
   Device cpu_;

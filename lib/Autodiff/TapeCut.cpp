@@ -48,7 +48,7 @@ private:
 
 int64_t widthOf(Type element) { return byteWidth(dtypeOf(element)); }
 
-bool isSameElements(Operation *op) {
+bool onlyPassesOn(Operation *op) {
   return op && (op->hasTrait<trait::View>() || isa<ConvertOp, TapeWishOp>(op));
 }
 
@@ -189,13 +189,13 @@ void TapeCut::forbid(Value wished) {
   for (size_t i = 0; i < same.size(); ++i) {
     Operation *op = same[i].getDefiningOp();
     for (Operation *user : same[i].getUsers())
-      if (isSameElements(user) && user->getOperand(0) == same[i])
+      if (onlyPassesOn(user) && user->getOperand(0) == same[i])
         same.insert(user->getResult(0));
     if (isa_and_present<DotOp>(op))
       redone_.insert(same[i]);
     else if (op)
       for (Value operand : op->getOperands())
-        if (isSameElements(op) || isChained(operand.getDefiningOp()) ||
+        if (onlyPassesOn(op) || isChained(operand.getDefiningOp()) ||
             (afterProducts_.contains(same[i]) && afterProducts_.contains(operand)))
           same.insert(operand);
   }

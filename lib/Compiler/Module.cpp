@@ -1,3 +1,4 @@
+#include "../Frontend/Limits.h"
 #include "JitPrograms.h"
 #include "Tuning/Tuner.h"
 
@@ -9,8 +10,6 @@
 
 namespace nf {
 namespace {
-
-constexpr size_t kMaxSourceBytes = size_t{16} << 20;
 
 /// Whether what is known of the request's calls is enough to pass the program's guards.
 bool isAlwaysRightFor(const Program &program, const Request &request) {
@@ -160,7 +159,7 @@ Result<Module> Module::parse(std::string text, std::string fileName, int firstLi
 }
 
 Result<Module> Module::load(const std::string &path) {
-  NF_ASSIGN(text, readWholeFile(path, kMaxSourceBytes));
+  NF_ASSIGN(text, readWholeFile(path, frontend::kMaxSourceBytes));
   return parse(std::move(text), path);
 }
 

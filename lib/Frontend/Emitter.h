@@ -48,7 +48,6 @@ public:
     llvm::SaveAndRestore<bool> isInside_;
   };
   bool isInGradient() const { return isInGradient_; }
-  bool isInLoop() const { return isInLoop_; }
   /// An error if this is in a loop along a tensor, where `what` cannot be.
   Status checkOutsideLoop(Position position, const llvm::Twine &what,
                           const llvm::Twine &hint) const;

@@ -1,4 +1,4 @@
-// The language's limits, which docs/language.md states. They bound the time and stack that any
+// The language's limits, which docs/limits.md states. They bound the time and stack that any
 // source can take.
 #pragma once
 

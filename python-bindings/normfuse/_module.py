@@ -15,7 +15,7 @@ from weakref import WeakValueDictionary
 from . import _core
 from ._core import Error, Explanation
 
-_MAX_SOURCE_BYTES = 16 << 20
+_MAX_SOURCE_BYTES = 1 << 20
 
 
 class NoSuchFunction(Error, AttributeError):

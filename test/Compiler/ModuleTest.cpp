@@ -34,6 +34,22 @@ TEST(Module, ASourceErrorHasItsPlace) {
   EXPECT_THAT(norms().kernel("rmss").status().message(), testing::HasSubstr("'rms'"));
 }
 
+TEST(Module, AnInterruptedCompilationFailsAndCanStartAgain) {
+  const Kernel kernel = must(norms().kernel("rms"));
+  std::vector<float> x(6, 1), y(6);
+  auto call = [&] {
+    return kernel.call(
+        {TensorView(x.data(), DType::F32, {2, 3}), TensorView(x.data(), DType::F32, {3})},
+        {TensorView(y.data(), DType::F32, {2, 3})});
+  };
+  std::atomic<bool> stops = true;
+  const Interruption interruption(stops);
+  EXPECT_THAT(call(), FailsWith(StatusCode::Unavailable, "interrupted"));
+  stops = false;
+  EXPECT_THAT(call(), IsOk());
+  EXPECT_NEAR(y.back(), 1, 1e-5);
+}
+
 TEST(Module, AKernelRunsOnTheCPUAndInTheSimulator) {
   Module module = norms();
   for (const Device &device : {Device::cpu(), Device::sim()})

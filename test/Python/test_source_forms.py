@@ -16,7 +16,8 @@ FORMS = {
     "a backslash before a blank line": f"{HEAD}\n    y = x + 1 \\\n\n    return y\n",
     "a split head": "def \\\n f \\\n (\n# c\n x # d\n : Tensor [ N ,\nD , ] , ) \\\n : return -x",
     "semicolons": f"{HEAD} y = x + 1; z = y * y; return z;",
-    "comments": f"#!x\n{HEAD} # é\n# low\n      # deep\u2028 x\n  y = -x # \\\n\t\n  return y\n   # end",
+    "comments": f"#!x\n{HEAD} # é\n# low\n"
+    "      # deep\u2028 x\n  y = -x # \\\n\t\n  return y\n   # end",
     "tabs": f"{HEAD}\n \tif True:\n \t   y = -x\n \treturn y\n  ",
     "suites on one line": f"{HEAD}\n if False: return x\n elif True: y = -x; return y\n else: pass",
     "other letters": "def f(x: Tensor[Ñ, 数]):\n größe = x * x.shape[1]\n return größe",

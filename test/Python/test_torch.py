@@ -34,6 +34,15 @@ def gradients(function, *inputs):
     return torch.autograd.grad(function(*inputs).sin().sum(), inputs)
 
 
+def test_a_view_of_a_freed_storage_is_refused(norms):
+    whole = torch.ones(4, 8)
+    views = whole, whole[1:]
+    whole.untyped_storage().resize_(0)
+    for view in views:
+        with pytest.raises(nf.Error, match="x has no memory"):
+            norms.rms(view)
+
+
 def test_a_cotangent_of_zeros_with_no_memory(norms, leaves):
     x, w = leaves((3, 5), (5,))
     for gradient in torch.autograd.grad(norms.rms(x, w).sgn().sum(), (x, w)):

@@ -46,6 +46,7 @@ TEST_F(CAPI, APlanSaysWhatMemoryBothDirectionsNeed) {
   ASSERT_STREQ(nf_plan_output(plan, 0, nullptr, &result), "out");
   EXPECT_EQ(nf_plan_output(plan, 1, nullptr, nullptr), nullptr);
   ASSERT_EQ(nf_plan_tape_bytes(plan), 4U * rms.rows);
+  EXPECT_GT(nf_plan_bytes_moved(plan), 0);
 
   Floats y(result.sizes[0] * result.sizes[1]), dx(y.size()), dw(rms.width);
   alignas(64) char tape[64];

@@ -6,7 +6,7 @@ from .values import DTYPES
 
 
 def upload(array):
-    """With the same strides and alignment, unless it is reversed, as PyTorch's tensors cannot be."""
+    """With the same strides and alignment, unless it is reversed, which PyTorch cannot show."""
     import torch
 
     if not isinstance(array, np.ndarray):
