@@ -137,8 +137,7 @@ public:
     int64_t joins = choice ? choice.mapped() : 1;
     if (joins != 0 && joins != 1)
       return invalidArgument("the schedule's 'fuse' must be 0 or 1, not " + std::to_string(joins));
-    return runOnFunctions(
-        createFusePass(&schedule_.facts, {joins == 1, backend_.prologueCosts(request_.target)}));
+    return runOnFunctions(createFusePass(&schedule_.facts, joins == 1));
   }
 
   Status formKernels() {

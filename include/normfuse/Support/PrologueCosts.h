@@ -15,8 +15,8 @@ struct PrologueCosts {
   int64_t hidden = 16;
   /// This much in all takes no longer than a launch of its own would.
   int64_t launch = int64_t{1} << 22;
-  /// If any prologue slows a product: how often an element may be computed again before a kernel
-  /// of its own is faster.
+  /// If any prologue slows a 16-bit product: how often an element may be computed again before a
+  /// kernel of its own is faster.
   std::optional<int64_t> mostTimes;
 };
 

@@ -79,10 +79,13 @@ public:
   }
   int64_t widestStridedRow(const TargetOptions &) const override { return ptx::kWidestBand; }
 
-  /// Tensor cores leave time for little more than a cast and a mask, and even those take an
-  /// operand through registers, which makes a product a fifth to a half slower.
-  PrologueCosts prologueCosts(const TargetOptions &) const override {
-    return {.reach = 128, .hidden = 2, .launch = int64_t{1} << 26, .mostTimes = 7};
+  /// Tensor cores leave time for little more than a cast and a mask. Even those take an operand
+  /// through registers, which makes a product by `wgmma` a fifth to a half slower.
+  PrologueCosts prologueCosts(const TargetOptions &options) const override {
+    PrologueCosts costs{.reach = 128, .hidden = 2, .launch = int64_t{1} << 26};
+    if (options.target == Target::SM90A)
+      costs.mostTimes = 7;
+    return costs;
   }
 
   void addSchedule(OpPassManager &passes, ScheduleContext &context) const override {

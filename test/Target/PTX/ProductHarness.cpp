@@ -133,15 +133,17 @@ private:
                                        : loadWide("%x", first + Values, places);
     if (prologue == Prologue::Masked)
       text += load("%bit", first + Keep, places) + wide("%zero = arith.constant 0.0") +
-              wide("%y = arith.select %bit, %x, %zero") + wide("%sum = kernel.reduce sum %y") +
-              load("%old", first + Totals, totals) + wide("%new = arith.addf %old, %sum") +
-              store("%new", first + Totals, totals);
+              wide("%y = arith.select %bit, %x, %zero");
+    std::string kept = prologue == Prologue::Cast || prologue == Prologue::Summed ? "%x" : "%y";
+    if (prologue == Prologue::Masked || prologue == Prologue::Summed)
+      text += wide("%sum = kernel.reduce sum " + kept) + load("%old", first + Totals, totals) +
+              wide("%new = arith.addf %old, %sum") + store("%new", first + Totals, totals);
     if (prologue == Prologue::Centred)
       text += wide("%top = kernel.reduce max %x") + store("%top", first + Totals, totals) +
               loadWide("%g", first + Weight, {0, 0, {0, 0, 0, 1}}) +
               wide("%less = arith.subf %x, %top") + wide("%y = arith.mulf %less, %g");
     if (prologue != Prologue::None)
-      text += convert("%fed", prologue == Prologue::Cast ? "%x" : "%y", sumType(), case_.dtype);
+      text += convert("%fed", kept, sumType(), case_.dtype);
     text += llvm::formatv("kernel.feed %fed : {0}\n", nameOf(case_.dtype));
     if (side == 1 && case_.isGated) {
       text += load("%other", first + Second, places);
@@ -218,6 +220,8 @@ std::vector<Numbers> feedRows(const ProductCase &product, const Problem &problem
       double value = own[Values][at];
       if (operand.prologue == Prologue::Masked)
         sum += value *= own[Keep][at];
+      if (operand.prologue == Prologue::Summed)
+        sum += value;
       if (operand.prologue == Prologue::Centred)
         value = (value - top) * own[Weight][fed.size() % product.k];
       fed.push_back(value - (side == 1 && product.isGated ? 2 * own[Second][at] : 0));

@@ -17,6 +17,8 @@ enum class Prologue : uint8_t {
   Masked,
   /// Less the row's maximum, times a weight along the depth. The maximum is stored.
   Centred,
+  /// As it is. The sum of each row is added to a buffer.
+  Summed,
 };
 
 struct ProductOperand {

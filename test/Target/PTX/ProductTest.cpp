@@ -134,10 +134,12 @@ TEST_P(Products, SpillNothing) {
     forWeight.left = {.isTransposed = true};
     forWeight.right = {.isTransposed = true, .prologue = Masked};
     forWeight.k = 4099;
+    ProductCase withBias = forWeight;
+    withBias.right.prologue = Summed;
     gated.isGated = true;
     gated.left.prologue = Centred;
     odd.n = odd.k = 4099;
-    for (const ProductCase &product : {plain, forInput, forWeight, gated, odd}) {
+    for (const ProductCase &product : {plain, forInput, forWeight, withBias, gated, odd}) {
       Result<Program> program = compileProduct(product);
       ASSERT_TRUE(program.ok()) << program.status().message();
       EXPECT_EQ(complaintsOfPtxas(*program, /*mayUseLocalMemory=*/false), "")
@@ -153,6 +155,19 @@ TEST(AnyProducts, ShareTheRightOperandInACluster) {
     check(product, "multicast");
     product.left.prologue = Masked;
     check(product, "multicast");
+  }
+}
+
+TEST(AnyProducts, SumRowsFromTheSlotsThatTMAFills) {
+  for (int64_t tile : {64, 128, 192, 256}) {
+    for (bool isTransposed : {false, true}) {
+      ProductCase product{.m = 136, .n = 264, .k = 328, .right = {isTransposed, Summed}};
+      product.schedule = {{"tile", tile}, {"wgmma", 1}};
+      check(product, "TMA and TMA");
+      product.left = {!isTransposed, Summed};
+      product.schedule["splits"] = isTransposed ? 2 : 1;
+      check(product, "TMA and TMA");
+    }
   }
 }
 
@@ -192,7 +207,7 @@ TEST(AnyProducts, AreRightAtRandom) {
     ProductCase product = family.product(size(2 * tile + 8), size(150), size(200), tile);
     for (ProductOperand *operand : {&product.left, &product.right})
       *operand = {.isTransposed = below(2) == 0,
-                  .prologue = below(2) == 0 ? None : static_cast<Prologue>(below(4)),
+                  .prologue = below(2) == 0 ? None : static_cast<Prologue>(below(5)),
                   .offset = below(4) == 0 ? size(16) : 0,
                   .padding = below(4) == 0 ? size(16) : 0,
                   .isReversed = below(8) == 0,

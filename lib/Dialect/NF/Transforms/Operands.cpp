@@ -49,20 +49,4 @@ void roundOperandsBeforeViews(func::FuncOp function) {
       roundBeforeViews(operand);
 }
 
-bool isTooSlowInPrologue(int64_t cost, ArrayRef<OpOperand *> uses, const PrologueCosts &costs,
-                         SizeFacts &facts) {
-  Size timesAgain = -1;
-  for (OpOperand *use : uses) {
-    Size others = 1;
-    Shape domain = cast<DotOp>(use->getOwner()).getDomain();
-    for (auto [own, size] : llvm::zip_equal(shapeOf(use->get()), domain))
-      others *= own == 1 ? size : 1;
-    timesAgain += ceilDiv(others, costs.reach);
-  }
-  if (cost <= costs.hidden && (!costs.mostTimes || facts.isAtMost(timesAgain, *costs.mostTimes)))
-    return false;
-  Size redone = timesAgain * product(shapeOf(behindWholeViews(uses.front()->get())));
-  return !facts.isAtMost(redone * std::max(cost, costs.hidden), costs.launch);
-}
-
 } // namespace nf

@@ -76,8 +76,6 @@ struct Prologue {
     }
   }
 
-  bool isOnlyViews() const { return cost == 0 && llvm::none_of(ops, llvm::IsaPred<ConvertOp>); }
-
   static int64_t costOf(Operation *op) {
     if (op->hasTrait<trait::View>() || isa<ConvertOp, StopGradientOp, ConstantOp, SizeOp>(op))
       return 0;
@@ -159,7 +157,7 @@ private:
     else if (llvm::any_of(prologue.sweeps,
                           [&](ReduceOp op) { return !isAlongDepth(op, *uses[0]); }))
       reason = "its statistics are not taken along the axis that the product sums";
-    else if (!prologue.isOnlyViews() && isTooSlowInPrologue(prologue.cost, uses, costs_, facts_))
+    else if (isRedoneTooOften(operand, prologue, uses))
       reason = "computing it again for each tile would cost more than storing it";
     if (reason.empty())
       return;
@@ -188,6 +186,32 @@ private:
 
   static bool isViewOf(Operation *view, Value value) {
     return behindWholeViews(view->getResult(0)) == value;
+  }
+
+  bool isRedoneTooOften(Value operand, const Prologue &prologue, const Uses &uses) {
+    Size times = timesRedone(uses);
+    auto slowsProduct = [&] {
+      bool computes = prologue.cost > 0 || llvm::any_of(prologue.ops, llvm::IsaPred<ConvertOp>);
+      return computes && costs_.mostTimes &&
+             typeOf(operand).getElementType().getIntOrFloatBitWidth() == 16 &&
+             !facts_.isAtMost(times, *costs_.mostTimes);
+    };
+    return (prologue.cost > costs_.hidden || slowsProduct()) &&
+           !facts_.isAtMost(times * product(shapeOf(operand)) *
+                                std::max(prologue.cost, costs_.hidden),
+                            costs_.launch);
+  }
+
+  Size timesRedone(const Uses &uses) const {
+    Size times = -1;
+    for (OpOperand *use : uses) {
+      Size others = 1;
+      Shape domain = cast<DotOp>(use->getOwner()).getDomain();
+      for (auto [own, size] : llvm::zip_equal(shapeOf(use->get()), domain))
+        others *= own == 1 ? size : 1;
+      times += ceilDiv(others, costs_.reach);
+    }
+    return times;
   }
 
   /// A gradient's sums of the operand stay in a kernel that sweeps it anyway. Otherwise they read

@@ -44,13 +44,20 @@ struct OperandTraits {
       schedule.totalBytes = std::max(schedule.totalBytes, bytesOf(reduce.getType()));
 
     SmallVector<Operation *> loads = earlyLoadsOf(analysis, analysis.phases().back());
-    isPlain = !analysis.hasReduce() && llvm::all_of(feeds, [&](Value feed) {
-      return llvm::is_contained(loads, feed.getDefiningOp());
-    });
+    bool feedsLoads = llvm::all_of(
+        feeds, [&](Value feed) { return llvm::is_contained(loads, feed.getDefiningOp()); });
+    isPlain = feedsLoads && !analysis.hasReduce();
     const Packing &packing = schedule.packing;
     if (isPlain && llvm::all_of(loads, [&](Operation *load) { return packing.canCopyAsync(load); }))
       schedule.route = Route::Copy;
     isWide = packing.lanes * feedBytes == kAccessBytes;
+
+    auto isOtherLoad = [&](Operation *op) {
+      return isa<kernel::LoadOp>(op) && op != feeds.front().getDefiningOp();
+    };
+    reducesItsFeed = feedsLoads && analysis.hasReduce() && analysis.phases().size() == 1 &&
+                     isWide && packing.lanesOf(loads.front()) == packing.lanes &&
+                     llvm::none_of(analysis.sweptOps(analysis.phases().back()), isOtherLoad);
 
     DenseSet<Value> rowValues;
     for (Operation *op : analysis.sweptOps(analysis.phases().back())) {
@@ -75,6 +82,8 @@ struct OperandTraits {
   OperandSchedule schedule;
   /// Whether each feed is a load, and there is nothing to reduce.
   bool isPlain = false;
+  /// Whether its one feed is a load, and its reductions need no other, as a bias's gradient.
+  bool reducesItsFeed = false;
   /// Whether a pack fills an access.
   bool isWide = false;
   /// What a thread holds for a pack between loading it and feeding it.
@@ -270,6 +279,11 @@ private:
     if (mayBeBlank(product_.m, rhs_) || mayBeBlank(product_.n, lhs_))
       return std::nullopt;
     bool mapsLeft = fitsTensorMaps(lhs_), mapsRight = fitsTensorMaps(rhs_);
+    // Consumers have the registers for a reduction only if the producer needs none.
+    if (!mapsLeft || !mapsRight) {
+      mapsLeft &= lhs_.isPlain;
+      mapsRight &= rhs_.isPlain;
+    }
     const OperandTraits &staged = mapsLeft ? rhs_ : lhs_;
     if (!(mapsLeft && mapsRight) && !((mapsLeft || mapsRight) && staged.fitsProducer(1)))
       return std::nullopt;
@@ -279,7 +293,8 @@ private:
     schedule.fetchesEarly = staged.fitsProducer(2);
     schedule.lhs.route = mapsLeft ? Route::TensorMap : Route::Registers;
     schedule.rhs.route = mapsRight ? Route::TensorMap : Route::Registers;
-    schedule.alternates = mapsLeft && mapsRight && !isSplit && wantsAlternation(tile);
+    schedule.alternates =
+        mapsLeft && mapsRight && lhs_.isPlain && rhs_.isPlain && !isSplit && wantsAlternation(tile);
     // The long side goes to an operand that needs no registers.
     bool isLong = tile == 256 && !schedule.alternates;
     schedule.lhs.rows = isLong && !mapsRight ? 256 : 128;
@@ -327,7 +342,8 @@ private:
   }
 
   bool fitsTensorMaps(const OperandTraits &operand) {
-    return operand.isPlain && llvm::all_of(feedsOf(operand.analysis.nest()), [&](Value feed) {
+    return (operand.isPlain || operand.reducesItsFeed) &&
+           llvm::all_of(feedsOf(operand.analysis.nest()), [&](Value feed) {
              return fitsTensorMap(feed.getDefiningOp(), operand.schedule.packing);
            });
   }

@@ -230,8 +230,8 @@ void Signal::copyBox(Value shared, Value tensorMap, ArrayRef<Int> corner, int bl
 
 void meetWarp(KernelBuilder &b) { execute(b, "bar.warp.sync 0xffffffff;"); }
 
-void meetFirstThreads(KernelBuilder &b, int threads) {
-  execute(b, llvm::formatv("bar.sync 1, {0};", threads));
+void meetSome(KernelBuilder &b, int number, int threads) {
+  execute(b, llvm::formatv("bar.sync {0}, {1};", number, threads));
 }
 
 void meetCluster(KernelBuilder &b) {

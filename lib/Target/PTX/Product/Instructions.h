@@ -73,8 +73,8 @@ private:
 };
 
 void meetWarp(KernelBuilder &b);
-/// A barrier for the block's first `threads` alone.
-void meetFirstThreads(KernelBuilder &b, int threads);
+/// Barrier `number`, from 1 up, for so many of the block's threads alone.
+void meetSome(KernelBuilder &b, int number, int threads);
 void meetCluster(KernelBuilder &b);
 /// Lets bulk copies and other blocks see the signals that this thread has opened.
 void publishOpenedSignals(KernelBuilder &b);

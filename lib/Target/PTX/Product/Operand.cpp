@@ -1,6 +1,7 @@
 #include "Operand.h"
 
 #include "BitSelect.h"
+#include "Instructions.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/IR/Matchers.h"
@@ -16,11 +17,11 @@ static Walk walkOf(const Gang &gang, const OperandSchedule &operand, int depth) 
 }
 
 Operand::Operand(KernelBuilder &b, const kernel::Product &product, const ProductSchedule &schedule,
-                 Side side, const Tile &tile, const Gang &gang)
+                 Side side, const Tile &tile, const Gang &gang, Value table)
     : b_(b), schedule_(schedule), own_(side == Side::Left ? schedule.lhs : schedule.rhs),
       packing_(own_.packing), side_(side),
       analysis_(side == Side::Left ? product.lhs : product.rhs), tile_(tile), gang_(gang),
-      walk_(walkOf(gang, own_, schedule.depth)) {
+      walk_(walkOf(gang, own_, schedule.depth)), table_(table) {
   const Span &span = tile.spanOf(side);
   Scope uniform(b, analysis_, packing_);
   for (auto [line, start] : walk_.visits) {
@@ -35,10 +36,10 @@ Operand::Operand(KernelBuilder &b, const kernel::Product &product, const Product
     place.index.push_back(span.first + row.base);
     place.mask = b.both(walk_.isBusy, row < span.count);
     rows_.push_back({row, place, uniform});
-    if (own_.route == Route::Registers)
+    if (own_.route == Route::Registers || own_.isReducedInSlots())
       rows_.back().scope.computeRow(place);
   }
-  if (analysis_.hasReduce())
+  if (analysis_.hasReduce() && !table)
     table_ = b.allocateShared(schedule.tableBytesOf(own_));
 }
 
@@ -187,6 +188,22 @@ void Operand::put(const Step &step, ArrayRef<Value> fetched, const OperandTile &
       b_.when(walk_.isBusy, [&] { b_.store(pack, address); });
     }
   });
+}
+
+void Operand::addFrom(const OperandTile &slot, const Step &step,
+                      MutableArrayRef<Value> partials) const {
+  const kernel::Phase &phase = analysis_.phases().back();
+  auto add = [&] {
+    Values staged;
+    forEachLoad(phase, step, [&](Operation *load, const Visit &visit, const Pack &place) {
+      staged.push_back(b_.load(lanesOf(load->getResult(0).getType(), place.lanes),
+                               slot.at(0, visit.row, visit.depth)));
+    });
+    // One thread frees the slot for its whole warp.
+    meetWarp(b_);
+    return addTerms(phase, step, staged, Values(partials));
+  };
+  llvm::copy(b_.updateWhen(storesRows(), partials, add), partials.begin());
 }
 
 Values Operand::identitiesOf(const kernel::Phase &phase) const {

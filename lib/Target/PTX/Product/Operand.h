@@ -9,8 +9,9 @@ namespace nf::ptx {
 
 class Operand {
 public:
+  /// `table` lends shared memory for the reductions to meet in.
   Operand(KernelBuilder &b, const kernel::Product &product, const ProductSchedule &schedule,
-          Side side, const Tile &tile, const Gang &gang);
+          Side side, const Tile &tile, const Gang &gang, mlir::Value table = {});
 
   /// Takes the reductions that the feeds wait for. All the gang must come, here and to finish().
   void sweepStatistics();
@@ -23,6 +24,9 @@ public:
   Values fetch(const Step &step) const;
   void put(const Step &step, llvm::ArrayRef<mlir::Value> fetched, const OperandTile &slot,
            llvm::MutableArrayRef<mlir::Value> partials) const;
+  /// For Route::TensorMap: adds to them a step that has arrived in `slot`.
+  void addFrom(const OperandTile &slot, const Step &step,
+               llvm::MutableArrayRef<mlir::Value> partials) const;
   Values emptyPartials() const { return identitiesOf(analysis_.phases().back()); }
 
   /// Ends those reductions, and makes the nest's stores if they fall to this tile. Where the depth

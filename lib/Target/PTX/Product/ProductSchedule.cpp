@@ -39,6 +39,8 @@ int ProductSchedule::sumsBytes() const {
 }
 
 int ProductSchedule::tableBytesOf(const OperandSchedule &operand) const {
+  if (operand.isReducedInSlots())
+    return 0; // It borrows the memory of the sums.
   int parts = operand.packing.isAcrossRows ? stagingThreads() / kWarpThreads : 1;
   return parts * operand.rows * operand.totalBytes;
 }

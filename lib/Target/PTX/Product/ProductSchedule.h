@@ -41,6 +41,9 @@ struct OperandSchedule {
   int totalBytes = 0;
   /// The tiles along the rows.
   Size tiles;
+
+  /// Whether the warps that multiply also take its reductions, from the slots that TMA fills.
+  bool isReducedInSlots() const { return route == Route::TensorMap && totalBytes > 0; }
 };
 
 /// A block takes a tile of the result, and goes along the depth in steps.

@@ -1,5 +1,7 @@
 #include "Tiles.h"
 
+#include <numeric>
+
 using namespace mlir;
 
 namespace nf::ptx {
@@ -60,7 +62,7 @@ Step Tile::step(Int number) const {
 }
 
 Walk::Walk(const Gang &gang, int lines, int length, int lanes)
-    : threadsPerLine(std::min(length / lanes, kWarpThreads)) {
+    : threadsPerLine(std::gcd(length / lanes, kWarpThreads)) {
   int linesAtOnce = gang.threads / threadsPerLine;
   Visit first{{gang.thread / threadsPerLine}, {gang.thread % threadsPerLine * lanes}};
   if (linesAtOnce > lines)

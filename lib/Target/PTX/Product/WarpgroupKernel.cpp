@@ -59,6 +59,13 @@ public:
   }
 
 private:
+  /// An operand that the consumers reduce, and where its partial results lie among their values.
+  struct Reduced {
+    Operand operand;
+    Side side;
+    size_t first, count;
+  };
+
   OperandTile allocateRing(const OperandSchedule &operand) {
     return {b_, schedule_, operand,
             b_.allocateShared(int64_t{schedule_.stages} * schedule_.slotBytesOf(operand))};
@@ -96,7 +103,7 @@ private:
 
   void produce() {
     for (Side side : {Side::Left, Side::Right}) {
-      const OperandSchedule &operand = side == Side::Left ? schedule_.lhs : schedule_.rhs;
+      const OperandSchedule &operand = operandOf(side);
       if (operand.route == Route::TensorMap) {
         mapped_.emplace_back(MappedOperand(b_, product_, schedule_, side), &ringOf(side));
         mappedBytes_ += schedule_.slotBytesOf(operand);
@@ -112,6 +119,9 @@ private:
     });
   }
 
+  const OperandSchedule &operandOf(Side side) const {
+    return side == Side::Left ? schedule_.lhs : schedule_.rhs;
+  }
   const OperandTile &ringOf(Side side) const { return side == Side::Left ? leftRing_ : rightRing_; }
 
   /// A round before the first counts as ended, so each slot is free at the start.
@@ -161,13 +171,18 @@ private:
   void storeMappedRows(const Tile &tile) {
     Gang gang = producers();
     for (Side side : {Side::Left, Side::Right})
-      if ((side == Side::Left ? schedule_.lhs : schedule_.rhs).route == Route::TensorMap)
+      if (operandOf(side).route == Route::TensorMap && !operandOf(side).isReducedInSlots())
         Operand(b_, product_, schedule_, side, tile, gang).finish({}, shares_);
   }
 
   Gang producers() {
     return {kWarpgroupThreads, b_.thread() % kWarpgroupThreads,
-            [this] { meetFirstThreads(b_, kWarpgroupThreads); }};
+            [this] { meetSome(b_, 1, kWarpgroupThreads); }};
+  }
+
+  Gang consumers() {
+    constexpr int kThreads = kConsumers * kWarpgroupThreads;
+    return {kThreads, b_.thread() % kThreads, [this] { meetSome(b_, 2, kThreads); }};
   }
 
   Int consumer() { return warp_ / kWarpgroupWarps - 1; }
@@ -199,20 +214,40 @@ private:
 
   /// The sums go by band, then by feed. `afterLastStart` runs while the last step is in flight.
   Values consume(const Tile &tile, Int turn, function_ref<void()> afterLastStart = {}) {
-    Values sums(sumsPerInstruction() * bands() * schedule_.rhs.feeds, b_.zero(b_.getF32Type()));
+    size_t count = sumsPerInstruction() * bands() * schedule_.rhs.feeds;
+    Values state(count, b_.zero(b_.getF32Type()));
+    Gang gang = consumers();
+    std::vector<Reduced> reduced;
+    for (Side side : {Side::Left, Side::Right}) {
+      if (!operandOf(side).isReducedInSlots())
+        continue;
+      Operand operand(b_, product_, schedule_, side, tile, gang, patches_);
+      Values partials = operand.emptyPartials();
+      reduced.push_back({operand, side, state.size(), partials.size()});
+      llvm::append_range(state, partials);
+    }
+
     auto takeStep = [&](Int number, Values carried) {
+      Values sums(ArrayRef(carried).take_front(count));
       full(turn + number).await(roundOf(turn + number));
-      multiply(turn + number, carried);
+      multiply(turn + number, sums);
       // This step stays in flight, so the tensor cores never wait for the next to be issued.
-      carried = awaitMultiplications(b_, 1, carried);
+      llvm::copy(awaitMultiplications(b_, 1, sums), carried.begin());
       release(turn + number - 1, number.like(0) < number);
+      for (const Reduced &each : reduced)
+        each.operand.addFrom(ringOf(each.side).inSlot(turn + number), tile.step(number),
+                             MutableArrayRef(carried).slice(each.first, each.count));
       return carried;
     };
-    sums = b_.loop(turn.like(0), tile.steps, turn.like(1), sums, takeStep);
+    state = b_.loop(turn.like(0), tile.steps, turn.like(1), state, takeStep);
     if (afterLastStart)
       afterLastStart();
-    sums = awaitMultiplications(b_, 0, sums);
+    Values sums = awaitMultiplications(b_, 0, ArrayRef(state).take_front(count));
     release(turn + tile.steps - 1, turn.like(0) < tile.steps);
+    for (Reduced &each : reduced)
+      each.operand.finish(ArrayRef(state).slice(each.first, each.count), shares_);
+    if (!reduced.empty())
+      gang.meet(); // The patches are free again.
     return sums;
   }
 

@@ -55,13 +55,8 @@ std::unique_ptr<mlir::Pass> createPlanReductionsPass(SizeFacts *facts = nullptr,
 std::unique_ptr<mlir::Pass> createHoistPass(SizeFacts *facts = nullptr);
 /// `nf-narrow-masks`: marks the random masks whose indices fit 32 bits.
 std::unique_ptr<mlir::Pass> createNarrowMasksPass(SizeFacts *facts = nullptr);
-
-struct FusionOptions {
-  /// If not, each unit of fusion gets a region of its own.
-  bool joins = true;
-  PrologueCosts prologues;
-};
 /// `nf-fuse`: gathers all work into nf.fused regions, with a remark for each fusion not made.
-std::unique_ptr<mlir::Pass> createFusePass(SizeFacts *facts = nullptr, FusionOptions options = {});
+/// Without `joins`, each unit of fusion gets a region of its own.
+std::unique_ptr<mlir::Pass> createFusePass(SizeFacts *facts = nullptr, bool joins = true);
 
 } // namespace nf

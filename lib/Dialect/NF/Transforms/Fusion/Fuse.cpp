@@ -16,12 +16,12 @@ struct FusePass : PrimitivePass<FusePass> {
   static constexpr StringLiteral kSummary =
       "Gather all work into regions that run as one loop nest";
 
-  FusePass(SizeFacts *facts, FusionOptions options) : PrimitivePass(facts), options(options) {}
+  FusePass(SizeFacts *facts, bool joins) : PrimitivePass(facts), joins(joins) {}
 
   void rewrite(func::FuncOp function) {
     tidy(function);
     Members members(function);
-    std::vector<Group> groups = formGroups(members, facts(), options);
+    std::vector<Group> groups = formGroups(members, facts(), joins);
     auto unfused = llvm::to_vector(llvm::make_pointer_range(function.front().without_terminator()));
     Outliner outliner(function, groups);
     for (const Group &group : groups)
@@ -32,13 +32,13 @@ struct FusePass : PrimitivePass<FusePass> {
       op->erase();
   }
 
-  FusionOptions options;
+  bool joins;
 };
 
 } // namespace
 
-std::unique_ptr<Pass> createFusePass(SizeFacts *facts, FusionOptions options) {
-  return std::make_unique<FusePass>(facts, options);
+std::unique_ptr<Pass> createFusePass(SizeFacts *facts, bool joins) {
+  return std::make_unique<FusePass>(facts, joins);
 }
 
 } // namespace nf

@@ -2,7 +2,6 @@
 // then the groups that read what it reads, which saves a read.
 #include "Groups.h"
 
-#include "../Operands.h"
 #include "Product.h"
 
 #include "normfuse/Dialect/NF/Transforms/Formula.h"
@@ -23,8 +22,8 @@ constexpr int64_t kFewElements = 64;
 
 class Grouper {
 public:
-  Grouper(Members &members, SizeFacts &facts, const FusionOptions &options)
-      : members_(members), facts_(facts), options_(options) {}
+  Grouper(Members &members, SizeFacts &facts, bool joins)
+      : members_(members), facts_(facts), joins_(joins) {}
 
   std::vector<Group> run() {
     for (Member &member : members_) {
@@ -69,20 +68,8 @@ private:
   /// The products that could take a reduction along while they read their operand.
   SmallVector<Member *> carriersOf(Member &member) {
     return llvm::filter_to_vector(dots_, [&](Member *dot) {
-      return mayRideIn(member, *dot) && !slowsAProduct(member, dot) &&
+      return mayRideIn(member, *dot) &&
              std::holds_alternative<Nest>(planNest({&member, dot}, facts_));
-    });
-  }
-
-  bool slowsAProduct(const Member &sum, ArrayRef<Member *> members) {
-    // On its own a sum only reads the operand, which is half the cost of storing one.
-    PrologueCosts costs = options_.prologues;
-    if (costs.mostTimes)
-      *costs.mostTimes /= 2;
-    return llvm::any_of(members, [&](Member *dot) {
-      std::optional<unsigned> operand = dot->dot() ? carrierOf(sum, *dot) : std::nullopt;
-      return operand &&
-             isTooSlowInPrologue(/*cost=*/1, &dot->op->getOpOperand(*operand), costs, facts_);
     });
   }
 
@@ -109,7 +96,7 @@ private:
     Group &kept = *groupOf_[&a], &other = *groupOf_[&b];
     if (&kept == &other)
       return {};
-    if (!options_.joins)
+    if (!joins_)
       return "fusion is switched off";
     SmallVector<Member *> members;
     std::ranges::merge(kept.members, other.members, std::back_inserter(members), {},
@@ -117,8 +104,6 @@ private:
     std::variant<Nest, StringRef> planned = planNest(members, facts_);
     if (auto *reason = std::get_if<StringRef>(&planned))
       return *reason;
-    if (llvm::any_of(members, [&](Member *sum) { return slowsAProduct(*sum, members); }))
-      return "the product is faster without that reduction";
     if (isSeparated(kept, other) || isSeparated(other, kept))
       return "another kernel must run between them";
     for (Member *member : std::exchange(other.members, {}))
@@ -242,7 +227,7 @@ private:
 
   Members &members_;
   SizeFacts &facts_;
-  const FusionOptions &options_;
+  bool joins_;
   std::list<Group> groups_;
   SmallVector<Member *> dots_;
   DenseMap<const Member *, Group *> groupOf_;
@@ -254,8 +239,8 @@ private:
 
 } // namespace
 
-std::vector<Group> formGroups(Members &members, SizeFacts &facts, const FusionOptions &options) {
-  return Grouper(members, facts, options).run();
+std::vector<Group> formGroups(Members &members, SizeFacts &facts, bool joins) {
+  return Grouper(members, facts, joins).run();
 }
 
 } // namespace nf::fusion

@@ -3,8 +3,6 @@
 
 #include "Nest.h"
 
-#include "normfuse/Dialect/NF/Transforms/Passes.h"
-
 namespace nf::fusion {
 
 struct Group {
@@ -14,6 +12,6 @@ struct Group {
 };
 
 /// The groups in the order of their launches. Each fusion not made gets a remark.
-std::vector<Group> formGroups(Members &members, SizeFacts &facts, const FusionOptions &options);
+std::vector<Group> formGroups(Members &members, SizeFacts &facts, bool joins);
 
 } // namespace nf::fusion

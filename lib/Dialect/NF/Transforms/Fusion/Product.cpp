@@ -128,20 +128,17 @@ private:
 
 } // namespace
 
-std::optional<unsigned> carrierOf(const Member &sum, const Member &dot) {
+bool mayRideIn(const Member &sum, const Member &dot) {
+  if (!sum.reduction() || sum.isAwaited)
+    return false;
   auto large = llvm::make_filter_range(sum.reads, std::mem_fn(&Read::isFullSize));
-  if (!sum.reduction() || sum.isAwaited || large.empty())
-    return std::nullopt;
-  for (unsigned operand : {0U, 1U}) {
-    auto isReadAnyway = [&](const Read &read) {
+  return !large.empty() && llvm::any_of(llvm::seq(2U), [&](unsigned operand) {
+    return llvm::all_of(large, [&](const Read &read) {
       return llvm::any_of(dot.reads, [&](const Read &other) {
         return other.operand == operand && other.source == read.source;
       });
-    };
-    if (llvm::all_of(large, isReadAnyway))
-      return operand;
-  }
-  return std::nullopt;
+    });
+  });
 }
 
 std::variant<Nest, StringRef> planProduct(ArrayRef<Member *> members, SizeFacts &facts) {

@@ -8,11 +8,7 @@ namespace nf::fusion {
 /// As planNest, for members among which is an nf.dot.
 std::variant<Nest, llvm::StringRef> planProduct(llvm::ArrayRef<Member *> members, SizeFacts &facts);
 
-/// The operand of `dot` that reads anyway all that `sum` reduces, if no large value waits for
-/// `sum`.
-std::optional<unsigned> carrierOf(const Member &sum, const Member &dot);
-inline bool mayRideIn(const Member &sum, const Member &dot) {
-  return carrierOf(sum, dot).has_value();
-}
+/// Whether `sum` only reduces what one operand of `dot` reads anyway, for no large value's sake.
+bool mayRideIn(const Member &sum, const Member &dot);
 
 } // namespace nf::fusion
