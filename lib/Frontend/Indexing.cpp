@@ -82,7 +82,10 @@ Result<Range> rangeOf(Emitter &emitter, Position position, const Slice &slice, c
   const Bound high{.absent = length + low.absent, .atMost = length + low.absent};
   NF_ASSIGN(start, (isForward ? low : high).resolve(emitter, {slice.bounds[0], position}, length));
   NF_ASSIGN(stop, (isForward ? high : low).resolve(emitter, {slice.bounds[1], position}, length));
-  range.count = max(ceilDiv(isForward ? stop - start : start - stop, std::abs(range.step)), 0);
+  range.count = ceilDiv(isForward ? stop - start : start - stop, std::abs(range.step));
+  // A length is never negative, though its formula may not show that.
+  if (range.count != length)
+    range.count = max(range.count, 0);
   NF_TRY(emitter.checkSize(range.count, position));
   range.start = range.count == 0 ? 0 : start;
   if (range.count == 0 || range.count == 1)

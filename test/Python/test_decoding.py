@@ -90,3 +90,13 @@ def test_a_step_neither_copies_the_cache_nor_keeps_it(device):
     )
     assert (large.bytes_moved, large.workspace_bytes) == (small.bytes_moved, small.workspace_bytes)
     assert later.tape_bytes == small.tape_bytes
+
+
+def test_the_other_axes_of_a_cache_may_be_differences():
+    put = nf.parse("""
+def put(x: Tensor[T, D], cache: Cache[L, D - 1], at: Index):
+    cache[at:at + T] = x[:, 1:]
+""").put
+    cache = torch.zeros(3, 2)
+    put(torch.tensor([[1.0, 2, 3]]), cache, 1)
+    assert cache.tolist() == [[0, 0], [2, 3], [0, 0]]

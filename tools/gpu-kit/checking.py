@@ -32,15 +32,26 @@ def exact_outputs(problem: Problem) -> dict[str, list[Any]]:
     return {"inference": values, "forward": values, "backward": list(gradients)}
 
 
-def error_of(got: Any, exact: Any, has_uneven_rows: bool) -> float:
-    """The first rows of causal attention average few values, so they and their errors are large.
+def given_stored_result(problem: Problem, exact: dict[str, list[Any]], stored: Any) -> list[Any]:
+    """Attention's exact gradients, where each row's sum of `dy * y` takes `y` as it was stored.
 
-    One head's row can cancel and still have those errors, so its fellows in other heads count too.
+    PyTorch's kernels take it so too. In a row of few keys, that one rounding can outweigh the rest.
     """
+    q, k = (tensor.double() for tensor in problem.arguments[:2])
+    excess = problem.cotangents[0].double() * (stored.double() - exact["forward"][0])
+    shift = excess.sum(-1, keepdim=True) * q.shape[-1] ** -0.5
+    values = k.clone().requires_grad_()
+    mean_keys = problem.reference(q, k, values)
+    (weighted_queries,) = torch.autograd.grad(mean_keys, values, shift * q)
+    dq, dk, dv = exact["backward"]
+    return [dq - shift * mean_keys.detach(), dk - weighted_queries, dv]
+
+
+def error_of(got: Any, exact: Any, has_uneven_rows: bool) -> float:
+    """The first rows of causal attention average few values, so they and their errors are large."""
     scale = exact.abs() + exact.square().mean().sqrt()
     if has_uneven_rows:
-        squares = exact.square().mean(-1, keepdim=True)
-        scale += squares.maximum(squares.mean((0, 1))).sqrt()
+        scale += exact.square().mean(-1, keepdim=True).sqrt()
     return float(((got.double() - exact).abs() / scale.clamp_min(1e-30)).max())
 
 
@@ -59,7 +70,10 @@ def check(
         first = [tensor.clone() for tensor in written.values()]
         problem.reset_states()
         launch()
-        outputs = zip(written.items(), first, exact[direction], strict=True)
+        wanted = exact[direction]
+        if direction == "backward" and case.is_attention:
+            wanted = given_stored_result(problem, exact, *launches["forward"].outputs.values())
+        outputs = zip(written.items(), first, wanted, strict=True)
         for (name, got), before, want in outputs:
             if not (error := error_of(got, want, case.is_attention)) <= bound:
                 faults.append(f"{direction} {name}: error {error:.2g}, bound {bound:.2g}")

@@ -1,5 +1,5 @@
 // Registration of the dialect, and the syntax of its types and attributes.
-#include "normfuse/Dialect/NF/IR/NFOps.h"
+#include "Storage.h"
 
 #include "mlir/IR/DialectImplementation.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -16,6 +16,10 @@ using namespace mlir;
 #include "normfuse/Dialect/NF/IR/NFOps.cpp.inc"
 
 namespace nf {
+
+ArrayRef<Size> SizesAttr::getValue() const { return getImpl()->value; }
+ArrayRef<Size> TensorType::getShape() const { return getImpl()->shape; }
+Type TensorType::getElementType() const { return getImpl()->elementType; }
 
 void NFDialect::initialize() {
   addAttributes<SizeAttr, SizesAttr>();

@@ -52,14 +52,13 @@ def NF_SizeAttr : AttrDef<NF_Dialect, "Size"> {
 }
 
 def NF_SizesParameter
-    : AttrOrTypeParameter<"::llvm::ArrayRef<::nf::Size>", "symbolic integers"> {
-  let allocator = "$_dst = $_allocator.copyInto($_self);";
-}
+    : AttrOrTypeParameter<"::llvm::ArrayRef<::nf::Size>", "symbolic integers">;
 
 def NF_SizesAttr : AttrDef<NF_Dialect, "Sizes"> {
   let mnemonic = "sizes";
   let summary = "A list of symbolic integers, such as `[N, 2 * D]`";
   let parameters = (ins NF_SizesParameter:$value);
+  let genStorageClass = 0;
   let hasCustomAssemblyFormat = 1;
 }
 

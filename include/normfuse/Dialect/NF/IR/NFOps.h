@@ -37,6 +37,9 @@ struct View : mlir::OpTrait::TraitBase<Op, View> {};
 } // namespace trait
 
 namespace detail {
+struct SizesAttrStorage;
+struct TensorTypeStorage;
+
 enum class Elements { Same, Compared, Selected };
 llvm::LogicalResult inferElementwise(std::optional<mlir::Location> location,
                                      mlir::ValueRange operands, Elements elements,

@@ -14,6 +14,7 @@ def NF_Tensor : TypeDef<NF_Dialect, "Tensor"> {
     `i64` of rank 0.
   }];
   let parameters = (ins NF_SizesParameter:$shape, "::mlir::Type":$elementType);
+  let genStorageClass = 0;
   let builders = [TypeBuilderWithInferredContext<
       (ins "::llvm::ArrayRef<::nf::Size>":$shape, "::mlir::Type":$elementType),
       [{ return $_get(elementType.getContext(), shape, elementType); }]>];
