@@ -323,7 +323,7 @@ private:
   int fastestColumns() {
     struct Width {
       int columns;
-      /// For a wave with a depth of 4096, on an H100.
+      /// For a wave with a depth of 4096: measured on an H100 for 256 and 128, and else estimated.
       int64_t microseconds;
     };
     constexpr Width kWidths[] = {{256, 44}, {192, 34}, {128, 25}, {64, 18}};
