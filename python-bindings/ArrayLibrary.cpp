@@ -42,9 +42,10 @@ public:
     if (isNumPy_ && borrowBuffer(tensor, borrowed))
       return {};
     borrowed = {};
+    nb::object capsule;
     if (!isNumPy_ && access == Access::Write) {
       // Only since version 1 can DLPack say that memory is the tensor's own, and may be written.
-      nb::object capsule = exportInPlace_(tensor);
+      capsule = exportInPlace_(tensor);
       if (!PyCapsule_IsValid(capsule.ptr(), "dltensor_versioned"))
         return invalidArgument("cannot be written in place: its library does not offer that "
                                "through DLPack 1.0");

@@ -8,9 +8,12 @@
 static std::atomic<size_t> allocations;
 
 // Replaces the allocator of the whole program, the runtime's library included.
-void *operator new(size_t bytes) {
+void *operator new(size_t bytes, const std::nothrow_t &) noexcept {
   ++allocations;
-  if (void *memory = std::malloc(bytes))
+  return std::malloc(bytes);
+}
+void *operator new(size_t bytes) {
+  if (void *memory = operator new(bytes, std::nothrow))
     return memory;
   throw std::bad_alloc();
 }

@@ -12,8 +12,12 @@
 namespace nf {
 namespace {
 
-/// Replaced ones are never freed, so that a reader needs no lock, which a fork could leave held.
-std::atomic<const CacheOptions *> chosen;
+struct Choice {
+  std::optional<CacheOptions> options;
+  /// It is never freed, so that a reader needs no lock, which a fork could leave held.
+  const Choice *replaced = nullptr;
+};
+std::atomic<const Choice *> chosen;
 
 /// A set-user-ID program takes no folder of machine code from whoever starts it.
 llvm::StringRef variable(const char *name) { return secure_getenv(name); }
@@ -57,8 +61,8 @@ CacheOptions optionsInEnvironment() {
 } // namespace
 
 CacheOptions cacheOptions() {
-  const CacheOptions *given = chosen;
-  CacheOptions options = given ? *given : optionsInEnvironment();
+  const Choice *given = chosen;
+  CacheOptions options = given && given->options ? *given->options : optionsInEnvironment();
   std::error_code error; // With one, the path is empty.
   options.folder = options.folder.empty() || options.limitBytes == 0
                        ? ""
@@ -67,7 +71,8 @@ CacheOptions cacheOptions() {
 }
 
 void setCacheOptions(std::optional<CacheOptions> options) {
-  chosen = options ? new CacheOptions(std::move(*options)) : nullptr;
+  auto *choice = new Choice{std::move(options)};
+  choice->replaced = chosen.exchange(choice);
 }
 
 } // namespace nf

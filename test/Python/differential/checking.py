@@ -186,7 +186,9 @@ class Call:
         # Repeated and 16-bit numbers tie, and a function is not smooth there.
         arguments = widened(values.arguments(self.program))
         for name in self.wanted:
-            arguments[name] = np.asarray(arguments[name] + 0.01 * values.normal(arguments[name].shape))
+            arguments[name] = np.asarray(
+                arguments[name] + 0.01 * values.normal(arguments[name].shape)
+            )
         cotangents = self.cotangents(values, self.interpret(arguments)[0])
         gradients = self.interpret(arguments, cotangents)[1]
         directions = {name: values.normal(arguments[name].shape) for name in self.wanted}
