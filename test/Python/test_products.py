@@ -277,12 +277,13 @@ def test_a_constant_is_packed_once_and_gives_the_same_bits(name, dtype):
 
 
 @pytest.mark.parametrize("rows", [1, 2, 5, 16, 33])
-def test_a_constant_serves_few_rows(layers, rows):
+def test_a_constant_serves_few_rows(layers, rows, request):
     x, w, b = arguments_of(layers.dense, M=rows, K=1100, N=530)[0].values()
     frozen = nf.constant(w)
     exact = np.maximum(x.astype(np.float64) @ w + b, 0)
     np.testing.assert_allclose(layers.dense(x, frozen, b), exact, atol=1e-5 * exact.max())
-    assert (frozen.packed_bytes > 0) == (rows > 1)
+    is_on_cpu = request.node.callspec.params["layers"] == "cpu"
+    assert (frozen.packed_bytes > 0) == (is_on_cpu and rows > 1)
 
 
 def test_constants_of_one_shape_keep_their_own_values(layers):
