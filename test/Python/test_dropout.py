@@ -106,6 +106,23 @@ def test_both_directions_through_views_and_products(body: str, device: str) -> N
     )
 
 
+def test_sizes_survive_the_probes_of_a_large_stack_frame() -> None:
+    """A branch on `p` comes before the first use of the stack, on which the mask is kept."""
+    kernel = nf.parse("""
+def f(q: Tensor[N, E], k: Tensor[1, 1, E, E], v: Tensor[1, 1, E, 24], s: Seed, p: float):
+    x = reshape(attention(reshape(q, (1, 1, N, E)), k, v), (N, 24))
+    return rms_norm(dropout(x, p, 3 * s + 1), None, 0.1, False, 0)
+""").f
+
+    def in_numpy(arrays):
+        weights = np.exp(arrays["q"] @ arrays["k"][0, 0].T / np.sqrt(2))
+        x = dropout(weights / weights.sum(-1, keepdims=True) @ arrays["v"][0, 0], 0.5, 3 * 5 + 1)
+        return (x / np.sqrt(np.mean(x * x) + 0.1),)
+
+    arrays = {"q": noise(2, 2), "k": noise(1, 1, 2, 2, seed=1), "v": noise(1, 1, 2, 24, seed=2)}
+    assert_gradients(kernel, in_numpy, arrays, 5, 0.5)
+
+
 def test_seeds_in_a_loop_wrap_around() -> None:
     kernel = nf.parse("""
 def f(x: Tensor[N], seed: Seed, layer: Seed, step: int):

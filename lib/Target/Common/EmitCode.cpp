@@ -2,6 +2,7 @@
 
 #include "normfuse/Support/Interruption.h"
 
+#include "llvm/CodeGen/Passes.h"
 #include "llvm/IR/Instructions.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IR/Module.h"
@@ -41,13 +42,24 @@ private:
   bool hasEmptied_ = false;
 };
 
+/// Shrink-wrapping moves a prologue down into its function. On x86, the prologue of a large frame
+/// probes the stack with r11, and LLVM 22 does so even where r11 then holds a value.
+class PassesWithoutShrinkWrap final : public llvm::legacy::PassManager {
+public:
+  void add(llvm::Pass *pass) override {
+    std::unique_ptr<llvm::Pass> owned(pass);
+    if (pass->getPassID() != &llvm::ShrinkWrapID)
+      llvm::legacy::PassManager::add(owned.release());
+  }
+};
+
 } // namespace
 
 Result<std::string> emitCode(llvm::Module &code, llvm::TargetMachine &machine,
                              llvm::CodeGenFileType type) {
   llvm::SmallString<0> bytes;
   llvm::raw_svector_ostream out(bytes);
-  llvm::legacy::PassManager passes;
+  PassesWithoutShrinkWrap passes;
   if (machine.addPassesToEmitFile(passes, out, nullptr, type))
     return Status(StatusCode::Unavailable,
                   "this LLVM cannot write code for " + machine.getTargetTriple().str());
