@@ -232,23 +232,30 @@ constexpr Stage kStages[] = {
 };
 constexpr std::string_view kLLVMStage = "llvm";
 
+/// Runs the stages up to and including `last`, or all of them if none has that name.
+Result<std::unique_ptr<Compilation>> runThrough(std::string_view last, const Source &source,
+                                                const Request &request) {
+  NF_TRY(checkHeadroom());
+  auto compilation = std::make_unique<Compilation>(source, request);
+  for (const Stage &stage : kStages) {
+    NF_TRY((*compilation.*stage.run)());
+    if (stage.name == last)
+      break;
+  }
+  return compilation;
+}
+
 } // namespace
 
 Result<Program> compile(const Source &source, const Request &request) {
-  NF_TRY(checkHeadroom());
-  Compilation compilation(source, request);
-  for (const Stage &stage : kStages)
-    NF_TRY((compilation.*stage.run)());
-  NF_TRY(compilation.generateCode(nullptr));
-  return compilation.takeProgram();
+  NF_ASSIGN(compilation, runThrough(kLLVMStage, source, request));
+  NF_TRY(compilation->generateCode(nullptr));
+  return compilation->takeProgram();
 }
 
 Result<KernelKinds> kernelKindsOf(const Source &source, const Request &request) {
-  NF_TRY(checkHeadroom());
-  Compilation compilation(source, request);
-  for (const Stage *stage = kStages; stage->run != &Compilation::schedule; ++stage)
-    NF_TRY((compilation.*stage->run)());
-  return compilation.kernelKinds();
+  NF_ASSIGN(compilation, runThrough("kernels", source, request));
+  return compilation->kernelKinds();
 }
 
 std::span<const std::string_view> stageNames() {
@@ -266,15 +273,11 @@ Result<std::string> printStage(const Source &source, const Request &request,
                                std::string_view name) {
   if (!llvm::is_contained(stageNames(), name))
     return invalidArgument("there is no stage '" + std::string(name) + "'");
-  NF_TRY(checkHeadroom());
-  Compilation compilation(source, request);
-  for (const Stage &stage : kStages) {
-    NF_TRY((compilation.*stage.run)());
-    if (stage.name == name)
-      return compilation.text();
-  }
+  NF_ASSIGN(compilation, runThrough(name, source, request));
+  if (name != kLLVMStage)
+    return compilation->text();
   std::string text;
-  NF_TRY(compilation.generateCode(&text));
+  NF_TRY(compilation->generateCode(&text));
   return text;
 }
 

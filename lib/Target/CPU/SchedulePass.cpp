@@ -8,11 +8,8 @@
 #include "Scan.h"
 #include "Sort.h"
 
-#include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
-#include "mlir/Dialect/Math/IR/Math.h"
-#include "mlir/Dialect/SCF/IR/SCF.h"
-#include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "normfuse/Target/Common/SchedulePassBase.h"
+
 #include "llvm/ADT/StringExtras.h"
 
 using namespace mlir;
@@ -66,33 +63,20 @@ ScheduledLaunch scheduleLaunch(kernel::LaunchOp op, const Processor &processor,
           division.workers};
 }
 
-class SchedulePass : public PassWrapper<SchedulePass, OperationPass<ModuleOp>> {
+class SchedulePass : public PassWrapper<SchedulePass, SchedulePassBase> {
 public:
   MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(SchedulePass)
 
-  explicit SchedulePass(ScheduleContext *context) : context_(context) {}
-  SchedulePass(const SchedulePass &other) : PassWrapper(other), context_(other.context_) {}
+  explicit SchedulePass(ScheduleContext *context) { givenContext = context; }
+  SchedulePass(const SchedulePass &other) : PassWrapper(other) {}
 
   StringRef getArgument() const override { return "nf-schedule-cpu"; }
   StringRef getDescription() const override { return "Schedule kernels as loops over vectors"; }
-  void getDependentDialects(DialectRegistry &registry) const override {
-    registry.insert<arith::ArithDialect, LLVM::LLVMDialect, math::MathDialect, scf::SCFDialect,
-                    vector::VectorDialect>();
-  }
-
-  void runOnOperation() override {
-    ScheduleContext own;
-    Status status = context_ ? Status() : readOptions(own);
-    if (status.ok())
-      status = schedule(context_ ? *context_ : own);
-    if (!status.ok()) {
-      emitError(getOperation().getLoc(), status.message());
-      signalPassFailure();
-    }
-  }
 
 private:
-  Status schedule(ScheduleContext &context) {
+  void readTargetOptions(TargetOptions &options) const override { options.cpu = cpu_; }
+
+  Status schedule(ScheduleContext &context) override {
     NF_ASSIGN(processor, Processor::named(context.options.cpu));
     NF_ASSIGN(overrides, Overrides::parse(context.options.schedule));
     auto scheduleOne = [&](kernel::LaunchOp op) -> FailureOr<ScheduledLaunch> {
@@ -104,28 +88,7 @@ private:
     return {};
   }
 
-  Status readOptions(ScheduleContext &context) {
-    SymbolValues example;
-    NF_TRY(readValues(example_, example));
-    context.facts = SizeFacts({}, std::move(example));
-    context.options.cpu = cpu_;
-    return readValues(schedule_, context.options.schedule);
-  }
-
-  static Status readValues(ArrayRef<std::string> entries, SymbolValues &values) {
-    for (const std::string &entry : entries) {
-      auto [name, value] = StringRef(entry).split('=');
-      if (value.getAsInteger(10, values[name.str()]))
-        return invalidArgument("expected name=integer, not '" + entry + "'");
-    }
-    return {};
-  }
-
-  ScheduleContext *context_;
   Option<std::string> cpu_{*this, "cpu", llvm::cl::desc("The processor; by default this one")};
-  ListOption<std::string> example_{*this, "example",
-                                   llvm::cl::desc("Typical sizes, as name=value")};
-  ListOption<std::string> schedule_{*this, "schedule", llvm::cl::desc("Overrides, as name=value")};
 };
 
 } // namespace

@@ -14,45 +14,20 @@ namespace nf::cpu {
 static Type carriedBy(Value buffer) { return carrierOf(kernel::elementTypeOf(buffer)); }
 
 Scope::Scope(KernelBuilder &b, const Nest &nest) : b_(b), nest_(nest) {
-  Block *body = nest.nest().getBody();
-  for (Operation &op : *body) {
-    for (Value operand : op.getOperands())
-      if (operand.getParentBlock() != body)
-        import(operand);
-    if (isReady(&op) && nest.levelOf(op.getResult(0)) == kernel::Level::Uniform)
-      define(op.getResult(0), emitScalar(&op, Place()));
-  }
-}
-
-void Scope::import(Value outside) {
-  if (values_.contains(outside))
-    return;
-  Operation *op = outside.getDefiningOp();
-  if (!op || isa<kernel::AllocOp>(op))
-    return define(outside, b_.argument(outside));
-  for (Value operand : op->getOperands())
-    import(operand);
-  define(outside, emitArithmetic(op, std::nullopt));
-}
-
-bool Scope::isReady(Operation *op) const {
-  return op->getNumResults() == 1 &&
-         !isa<kernel::ReduceOp, kernel::SumOp, kernel::WeightOp, kernel::StatisticOp>(op) &&
-         !values_.contains(op->getResult(0)) &&
-         llvm::all_of(op->getOperands(), [&](Value operand) { return values_.contains(operand); });
+  computeUniform(
+      nest, [&](Value outside) { return b.argument(outside); },
+      [&](Operation *op) { return emitScalar(op, Place()); });
 }
 
 void Scope::computeRow(const Place &row) {
-  for (Operation &op : *nest_.nest().getBody())
-    if (isReady(&op) && !variesByColumn(nest_.levelOf(op.getResult(0))))
-      define(op.getResult(0), emitScalar(&op, row));
+  computeAcrossColumns(nest_, [&](Operation *op) { return emitScalar(op, row); });
 }
 
 void Scope::computeRows(const Pack &rows) {
-  for (Operation &op : *nest_.nest().getBody())
-    if (isReady(&op) && !variesByColumn(nest_.levelOf(op.getResult(0))))
-      define(op.getResult(0), nest_.variesAlongRun(op.getResult(0)) ? emitVector(&op, rows)
-                                                                    : emitScalar(&op, rows.place));
+  computeAcrossColumns(nest_, [&](Operation *op) {
+    return nest_.variesAlongRun(op->getResult(0)) ? emitVector(op, rows)
+                                                  : emitScalar(op, rows.place);
+  });
 }
 
 void Scope::computeRun(const Place &run) {
@@ -73,7 +48,7 @@ void Scope::computePack(const Pack &pack) {
 
 void Scope::computeAll(ArrayRef<Operation *> ops, const Pack &pack) {
   for (Operation *op : ops)
-    if (Value result = op->getResult(0); !values_.contains(result))
+    if (Value result = op->getResult(0); !isKnown(result))
       define(result,
              nest_.variesAlongRun(result) ? emitVector(op, pack) : emitScalar(op, pack.place));
 }

@@ -4,20 +4,15 @@
 #include "Memory.h"
 #include "Work.h"
 
+#include "normfuse/Target/Common/NestValues.h"
+
 namespace nf::cpu {
 
-/// The values of a nest that are known at one point of a kernel. A row or a pack works on a copy.
-class Scope {
+/// A row or a pack works on a copy.
+class Scope : public NestValues {
 public:
   /// Computes what is the same everywhere.
   Scope(KernelBuilder &b, const Nest &nest);
-
-  /// Null if the value is not known here.
-  mlir::Value operator[](mlir::Value value) const { return values_.lookup(value); }
-  void define(mlir::Value value, mlir::Value emitted) { values_[value] = emitted; }
-
-  /// Whether `op` can be computed, and has not been.
-  bool isReady(mlir::Operation *op) const;
 
   /// Computes all that does not vary by column and waits for no further reduction.
   void computeRow(const Place &row);
@@ -36,7 +31,6 @@ public:
   mlir::Value absorb(mlir::Operation *consumer, mlir::Value running) const;
 
 private:
-  void import(mlir::Value outside);
   mlir::Value emitScalar(mlir::Operation *op, const Place &place) const;
   mlir::Value emitVector(mlir::Operation *op, const Pack &pack) const;
   mlir::Value emitArithmetic(mlir::Operation *op, std::optional<int64_t> lanes) const;
@@ -50,7 +44,6 @@ private:
 
   KernelBuilder &b_;
   const Nest &nest_;
-  llvm::DenseMap<mlir::Value, mlir::Value> values_;
 };
 
 } // namespace nf::cpu

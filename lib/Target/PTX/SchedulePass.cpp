@@ -7,12 +7,7 @@
 #include "Sort.h"
 
 #include "normfuse/Dialect/Kernel/IR/Chain.h"
-
-#include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
-#include "mlir/Dialect/Math/IR/Math.h"
-#include "mlir/Dialect/SCF/IR/SCF.h"
-#include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "normfuse/Target/Common/SchedulePassBase.h"
 
 using namespace mlir;
 
@@ -90,66 +85,38 @@ private:
   const Overrides &overrides_;
 };
 
-class SchedulePass : public PassWrapper<SchedulePass, OperationPass<ModuleOp>> {
+class SchedulePass : public PassWrapper<SchedulePass, SchedulePassBase> {
 public:
   MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(SchedulePass)
 
-  explicit SchedulePass(ScheduleContext *context) : context_(context) {}
-  SchedulePass(const SchedulePass &other) : PassWrapper(other), context_(other.context_) {}
+  explicit SchedulePass(ScheduleContext *context) { givenContext = context; }
+  SchedulePass(const SchedulePass &other) : PassWrapper(other) {}
 
   StringRef getArgument() const override { return "nf-schedule-ptx"; }
   StringRef getDescription() const override { return "Schedule kernels on a GPU's threads"; }
   void getDependentDialects(DialectRegistry &registry) const override {
-    registry.insert<arith::ArithDialect, LLVM::LLVMDialect, math::MathDialect, scf::SCFDialect,
-                    vector::VectorDialect>();
+    SchedulePassBase::getDependentDialects(registry);
     registerGPUDialects(registry);
   }
 
-  void runOnOperation() override {
-    ScheduleContext own;
-    if (!context_ && failed(readOptions(own)))
-      return signalPassFailure();
-    ScheduleContext &context = context_ ? *context_ : own;
-
-    ModuleOp module = getOperation();
-    Result<Overrides> overrides = Overrides::parse(context.options.schedule);
-    if (!overrides) {
-      emitError(module.getLoc(), overrides.status().message());
-      return signalPassFailure();
-    }
-    if (failed(scheduleLaunches(module, context.program, Scheduler(module, context, *overrides))))
-      signalPassFailure();
-  }
-
 private:
-  LogicalResult readOptions(ScheduleContext &context) {
-    SymbolValues example;
-    if (failed(readValues(example_, example)) ||
-        failed(readValues(schedule_, context.options.schedule)))
-      return failure();
-    context.options.target = target_;
-    context.options.precision = tf32_ ? Precision::TF32 : Precision::F32;
-    context.facts = SizeFacts({}, std::move(example));
-    return success();
+  void readTargetOptions(TargetOptions &options) const override {
+    options.target = target_;
+    options.precision = tf32_ ? Precision::TF32 : Precision::F32;
   }
 
-  LogicalResult readValues(ArrayRef<std::string> entries, SymbolValues &values) {
-    for (StringRef entry : entries) {
-      auto [name, value] = entry.split('=');
-      if (value.getAsInteger(10, values[name.str()]))
-        return emitError(getOperation().getLoc()) << "expected name=integer, not '" << entry << "'";
-    }
-    return success();
+  Status schedule(ScheduleContext &context) override {
+    NF_ASSIGN(overrides, Overrides::parse(context.options.schedule));
+    ModuleOp module = getOperation();
+    if (failed(scheduleLaunches(module, context.program, Scheduler(module, context, overrides))))
+      signalPassFailure();
+    return {};
   }
 
-  ScheduleContext *context_;
   Option<Target> target_{*this, "target", llvm::cl::desc("The GPU"), llvm::cl::init(Target::SM80),
                          llvm::cl::values(clEnumValN(Target::SM80, "sm_80", "Ampere and later"),
                                           clEnumValN(Target::SM90A, "sm_90a", "Hopper"))};
   Option<bool> tf32_{*this, "tf32", llvm::cl::desc("Let f32 products use tensor cores")};
-  ListOption<std::string> example_{*this, "example",
-                                   llvm::cl::desc("Typical sizes, as name=value")};
-  ListOption<std::string> schedule_{*this, "schedule", llvm::cl::desc("Overrides, as name=value")};
 };
 
 } // namespace

@@ -12,42 +12,18 @@ namespace nf::ptx {
 Scope::Scope(KernelBuilder &b, const kernel::NestAnalysis &analysis, const Packing &packing,
              int slices)
     : b_(b), analysis_(analysis), packing_(packing), slices_(slices) {
-  Block *body = analysis.nest().getBody();
-  for (Operation &op : *body) {
-    for (Value operand : op.getOperands())
-      if (operand.getParentBlock() != body)
-        import(operand);
-    if (isReady(&op) && analysis.levelOf(op.getResult(0)) == kernel::Level::Uniform)
-      define(op.getResult(0), emit(&op, Pack()));
-  }
-}
-
-void Scope::import(Value outside) {
-  if (values_.contains(outside))
-    return;
-  Operation *op = outside.getDefiningOp();
-  if (!op || isa<kernel::AllocOp>(op))
-    return define(outside, b_.argument(outside));
-  for (Value operand : op->getOperands())
-    import(operand);
-  define(outside, emit(op, Pack()));
-}
-
-bool Scope::isReady(Operation *op) const {
-  return op->getNumResults() == 1 && !isa<kernel::ReduceOp>(op) &&
-         !values_.contains(op->getResult(0)) &&
-         llvm::all_of(op->getOperands(), [&](Value operand) { return values_.contains(operand); });
+  computeUniform(
+      analysis, [&](Value outside) { return b.argument(outside); },
+      [&](Operation *op) { return emit(op, Pack()); });
 }
 
 void Scope::computeRow(const Pack &row) {
-  for (Operation &op : *analysis_.nest().getBody())
-    if (isReady(&op) && !variesByColumn(analysis_.levelOf(op.getResult(0))))
-      define(op.getResult(0), emit(&op, row));
+  computeAcrossColumns(analysis_, [&](Operation *op) { return emit(op, row); });
 }
 
 void Scope::computePack(ArrayRef<Operation *> ops, const Pack &pack) {
   for (Operation *op : ops)
-    if (!values_.contains(op->getResult(0)))
+    if (!isKnown(op->getResult(0)))
       define(op->getResult(0), emit(op, pack));
 }
 

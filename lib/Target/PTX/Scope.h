@@ -3,17 +3,16 @@
 
 #include "Memory.h"
 
+#include "normfuse/Target/Common/NestValues.h"
+
 namespace nf::ptx {
 
-/// The values of a nest that are known at one point of a kernel. A row or a pack works on a copy.
-class Scope {
+/// A row or a pack works on a copy.
+class Scope : public NestValues {
 public:
   /// Computes what is the same everywhere. `slices` threads of the block share each kernel.total.
   Scope(KernelBuilder &b, const kernel::NestAnalysis &analysis, const Packing &packing,
         int slices = 1);
-
-  mlir::Value operator[](mlir::Value value) const { return values_.lookup(value); }
-  void define(mlir::Value value, mlir::Value emitted) { values_[value] = emitted; }
 
   /// Computes all that does not vary by column and waits for no further reduction.
   void computeRow(const Pack &row);
@@ -21,8 +20,6 @@ public:
   void computePack(llvm::ArrayRef<mlir::Operation *> ops, const Pack &pack);
 
 private:
-  void import(mlir::Value outside);
-  bool isReady(mlir::Operation *op) const;
   mlir::Value emit(mlir::Operation *op, const Pack &pack);
   /// The value of a load, index or total in one lane.
   mlir::Value emitLane(mlir::Operation *op, const Pack &pack, int lane);
@@ -36,7 +33,6 @@ private:
   const kernel::NestAnalysis &analysis_;
   const Packing &packing_;
   int slices_;
-  llvm::DenseMap<mlir::Value, mlir::Value> values_;
 };
 
 } // namespace nf::ptx
