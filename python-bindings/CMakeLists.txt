@@ -8,8 +8,9 @@ find_package(nanobind CONFIG REQUIRED)
 
 set(package ${PROJECT_BINARY_DIR}/python/normfuse)
 nanobind_add_module(NFPython NB_DOMAIN normfuse NB_SUPPRESS_WARNINGS NOMINSIZE NOSTRIP
-  ArrayLibrary.cpp Autograd.cpp Binder.cpp CacheRows.cpp Caller.cpp Core.cpp Faults.cpp
-  Interrupts.cpp Library.cpp Reference.cpp Stream.cpp TorchLibrary.cpp Tracing.cpp Tuning.cpp)
+  ArrayLibrary.cpp Autograd.cpp Binder.cpp CacheRows.cpp Caller.cpp Checkpoints.cpp Core.cpp
+  Injections.cpp Interrupts.cpp Latch.cpp Library.cpp Reader.cpp Reference.cpp Stream.cpp
+  TorchLibrary.cpp Tracing.cpp Tuning.cpp)
 target_link_libraries(NFPython PRIVATE NFOptions normfuse::jit)
 target_compile_definitions(NFPython PRIVATE NORMFUSE_VERSION="${PROJECT_VERSION}")
 set_target_properties(NFPython PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package})

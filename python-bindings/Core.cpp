@@ -1,7 +1,9 @@
 // normfuse._core: the classes and functions under the Python package.
 #include "Autograd.h"
+#include "Checkpoints.h"
 #include "ConstantTensor.h"
-#include "Faults.h"
+#include "Injections.h"
+#include "Latch.h"
 #include "Reference.h"
 #include "Stream.h"
 #include "Tracing.h"
@@ -234,9 +236,11 @@ NB_MODULE(_core, core) {
   defineRecord(core);
   defineAutograd(core);
   defineExplanation(core);
-  defineFaults(core);
+  defineLatch(core);
+  defineInjections(core);
   defineReference(core);
   defineStream(core);
+  defineCheckpoints(core);
   defineTracing(core);
   defineTuning(core);
   core.attr("VERSION") = NORMFUSE_VERSION;

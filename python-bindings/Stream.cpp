@@ -1,15 +1,11 @@
 #include "Stream.h"
 
-#include "Library.h"
-
-#include "normfuse/Layers/StreamNorm.h"
-#include "normfuse/Runtime/Tape.h"
+#include "Reader.h"
 
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
 #include <cmath>
-#include <mutex>
 
 using namespace nb::literals;
 
@@ -23,80 +19,6 @@ struct Rule {
   Optimizer::Rule optimizer;
   Clamps clamps;
 };
-
-/// Reads tensors in place. Their memory is valid for as long as this and they live.
-class Reader {
-public:
-  /// Those of the first tensor. All must be in one place.
-  const Library *library = nullptr;
-  Place place;
-
-  TensorView read(nb::handle tensor, std::string_view name,
-                  Library::Access access = Library::Access::Read) {
-    auto refuse = [&](const std::string &why) { return Error(std::string(name) + " " + why); };
-    const Library *own = libraryOf(tensor);
-    if (!own)
-      throw refuse("must be a plain tensor, not " + typeNameOf(tensor));
-    Borrowed &borrowed = library ? others_.emplace_back() : first_;
-    if (Status status = own->borrow(tensor, access, borrowed); !status)
-      throw refuse(status.message());
-    if (!library) {
-      library = own;
-      place = borrowed.place;
-    }
-    if (borrowed.place != place)
-      throw refuse("is on " + borrowed.place.name() + ", but the first tensor is on " +
-                   place.name());
-    if (own != library && place.card)
-      throw refuse(kOfAnotherLibrary);
-    return borrowed.view;
-  }
-
-  Device device() const {
-    return place.card ? Device::cuda(*place.card) : library ? library->cpu() : Device::cpu();
-  }
-  Stream stream() const { return place.card ? library->currentStream(*place.card) : nullptr; }
-
-  /// A new row-major tensor beside the first.
-  std::pair<nb::object, TensorView> allocate(const TensorView &like) const {
-    TensorView view(static_cast<void *>(nullptr), like.dtype, like.shape());
-    Allocation made = library->allocate(view, place);
-    view.data = made.data;
-    return {std::move(made.tensor), view};
-  }
-
-private:
-  Borrowed first_;
-  std::vector<Borrowed> others_;
-};
-
-/// A copy of host memory, in the library and the place of `like`.
-nb::object copyLike(const TensorView &host, nb::handle like) {
-  Reader reader;
-  reader.read(like, "a tensor");
-  auto [tensor, view] = reader.allocate(host);
-  check(Tape(reader.device()).write(view, host, reader.stream()));
-  check(reader.device().synchronize(reader.stream()));
-  return std::move(tensor);
-}
-
-nb::dict toPython(const StateDict &state, nb::handle like) {
-  nb::dict tensors;
-  for (const auto &[name, tensor] : state)
-    tensors[name.c_str()] = copyLike(tensor, like);
-  return tensors;
-}
-
-StateDict fromPython(const nb::dict &tensors) {
-  StateDict state;
-  for (auto [key, tensor] : tensors) {
-    const auto name = nb::cast<std::string>(key);
-    Reader reader;
-    const TensorView view = reader.read(tensor, "the state's " + name);
-    state[name] = unwrap(Tensor::download(reader.device(), view, reader.stream()));
-  }
-  return state;
-}
 
 Activation activationOf(nb::handle name) {
   if (name.is_none())
@@ -124,12 +46,6 @@ public:
 
   explicit Layer(StreamNorm norm) : norm_(std::move(norm)) {}
 
-  /// Recursive, as the handler of a warning may look at the layer.
-  struct Turn {
-    std::unique_lock<std::recursive_mutex> lock;
-    StreamNorm &norm;
-    StreamNorm *operator->() const { return &norm; }
-  };
   Turn turn() {
     std::unique_lock lock(mutex_, std::try_to_lock);
     if (!lock)
@@ -217,34 +133,6 @@ private:
   std::recursive_mutex mutex_;
 };
 
-/// What goes into or comes out of one checkpoint.
-struct Parts {
-  std::vector<Layer::Turn> turns;
-  std::vector<NamedLayer> layers;
-  Reader reader;
-  std::vector<io::NamedView> tensors;
-
-  Parts(const nb::dict &namedLayers, const nb::dict &namedTensors, Library::Access access) {
-    // Always locked in one order, so that two checkpoints cannot wait for each other.
-    std::multimap<Layer *, std::string> ordered;
-    for (auto [name, layer] : namedLayers)
-      ordered.emplace(&nb::cast<Layer &>(layer), nb::cast<std::string>(name));
-    for (const auto &[layer, name] : ordered)
-      layers.push_back({name, turns.emplace_back(layer->turn()).norm});
-    for (auto [key, tensor] : namedTensors) {
-      const auto name = nb::cast<std::string>(key);
-      tensors.push_back({name, reader.read(tensor, name, access)});
-    }
-  }
-};
-
-std::string pathOf(const nb::bytes &bytes) {
-  std::string path(bytes.c_str(), bytes.size());
-  if (path.find('\0') != std::string::npos)
-    throw Error("a path cannot hold a null character");
-  return path;
-}
-
 nb::tuple diagnosticsOf(Layer &layer) {
   const StreamNorm::Diagnostics found = unwrap(layer.turn()->diagnostics());
   auto spread = [](const StreamNorm::Spread &of) {
@@ -255,7 +143,11 @@ nb::tuple diagnosticsOf(Layer &layer) {
                         found.skippedUpdates, found.seen, found.steps, found.device);
 }
 
-void defineLayer(nb::module_ &core) {
+} // namespace
+
+Turn turnAt(nb::handle layer) { return nb::cast<Layer &>(layer).turn(); }
+
+void defineStream(nb::module_ &core) {
   nb::class_<Rule>(core, "Rule")
       .def_static("sgd",
                   [](double lr, double momentum, bool nesterov, double maxStep, double maxWeight) {
@@ -323,46 +215,6 @@ void defineLayer(nb::module_ &core) {
                         double weight) { check(layer.turn()->blend(fromPython(state), weight)); })
       .def("_forward_with", &Layer::forwardWith, nb::arg().none(), nb::arg(), nb::arg())
       .def("_backward_with", &Layer::backwardWith);
-}
-
-void defineCheckpoints(nb::module_ &core) {
-  using File = io::Safetensors;
-  nb::class_<File>(core, "Checkpoint")
-      .def("__init__",
-           [](File *self, const nb::bytes &path) {
-             new (self) File(unwrap(File::open(pathOf(path))));
-           })
-      .def("names", &File::names)
-      .def("read", [](const File &file, const std::string &name,
-                      nb::handle like) { return copyLike(unwrap(file.tensor(name)).view, like); })
-      .def("restore", [](const File &file, const nb::dict &layers, const nb::dict &tensors) {
-        const Parts parts(layers, tensors, Library::Access::Write);
-        check(loadCheckpoint(file, parts.layers, parts.tensors, parts.reader.device(),
-                             parts.reader.stream()));
-        for (nb::handle tensor : tensors.values())
-          libraryOf(tensor)->markChanged(tensor);
-      });
-  core.def("read_state_dict", [](const nb::bytes &path, const std::string &name, nb::handle like) {
-    return toPython(unwrap(readStateDict(pathOf(path), name)), like);
-  });
-  core.def("save_checkpoint", [](const nb::bytes &name, const nb::dict &layers,
-                                 const nb::dict &tensors, const nb::dict &onHost) {
-    const Parts parts(layers, tensors, Library::Access::Read),
-        extras({}, onHost, Library::Access::Read);
-    const std::string path = pathOf(name);
-    const Device device = parts.reader.device();
-    const Stream stream = parts.reader.stream();
-    check(withoutGIL([&] {
-      return saveCheckpoint(path, parts.layers, parts.tensors, device, extras.tensors, stream);
-    }));
-  });
-}
-
-} // namespace
-
-void defineStream(nb::module_ &core) {
-  defineLayer(core);
-  defineCheckpoints(core);
 }
 
 } // namespace nf::python

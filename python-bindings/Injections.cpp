@@ -1,4 +1,4 @@
-#include "Faults.h"
+#include "Injections.h"
 
 #include "normfuse/Runtime/Latch.h"
 #include "normfuse/Simulator/Simulator.h"
@@ -6,22 +6,8 @@
 #include <nanobind/stl/string.h>
 
 namespace nf::python {
-namespace {
 
-void warnInPython(const std::string &message) {
-  nb::gil_scoped_acquire acquired;
-  // A filter may make it an exception, but the work that it tells of must be finished.
-  if (PyErr_WarnFormat(PyExc_RuntimeWarning, 1, "%s", message.c_str()) != 0)
-    PyErr_WriteUnraisable(nullptr);
-}
-
-} // namespace
-
-void defineFaults(nb::module_ &core) {
-  setWarningHandler(warnInPython);
-  core.def("is_latched_off",
-           [](const std::string &device) { return isLatchedOff(unwrap(Device::parse(device))); });
-
+void defineInjections(nb::module_ &core) {
   using Kind = sim::Injection::Kind;
   nb::enum_<Kind>(core, "Injection")
       .value("CORRUPT", Kind::Corrupt)
