@@ -8,6 +8,8 @@
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/Path.h"
 
+#include <mutex>
+
 using llvm::StringRef;
 
 namespace nf::io {
@@ -29,6 +31,27 @@ bool staysInFolder(StringRef shard) {
          std::find(path::begin(shard), path::end(shard), "..") == path::end(shard);
 }
 
+/// Opened at its first use, since people often fetch only the shards that they need.
+class Shard {
+public:
+  explicit Shard(std::string path) : path_(std::move(path)) {}
+
+  Result<StoredTensor> tensor(const std::string &name) {
+    std::unique_lock lock(mutex_);
+    if (!file_) {
+      NF_ASSIGN(opened, Safetensors::open(path_));
+      file_ = std::move(opened);
+    }
+    lock.unlock();
+    return file_->tensor(name);
+  }
+
+private:
+  std::string path_;
+  std::mutex mutex_;
+  std::optional<Safetensors> file_;
+};
+
 Result<Archive::Readers> listShards(const std::string &path, StringRef text) {
   if (text.size() > kMaxSafetensorsHeaderBytes)
     return fileError(path, llvm::formatv("the index has {0} bytes; the limit is {1}", text.size(),
@@ -39,16 +62,17 @@ Result<Archive::Readers> listShards(const std::string &path, StringRef text) {
     return fileError(path, "not the index of a sharded model: it has no 'weight_map'");
   // Not the folder that a link leads to: in a hub's cache, each file is a link to a hash.
   std::string folder = path.substr(0, path.rfind('/') + 1);
+  std::map<StringRef, std::shared_ptr<Shard>> files;
   Archive::Readers readers;
   for (const auto *item : llvm::json::sortedElements(*shards)) {
     std::string name = item->first.str();
     std::optional<StringRef> shard = item->second.getAsString();
     if (!shard || !staysInFolder(*shard))
       return fileError(path, "the shard of '" + name + "' is not a file in the index's folder");
-    readers[name] = [name, shard = folder + shard->str()]() -> Result<StoredTensor> {
-      NF_ASSIGN(file, Safetensors::open(shard));
-      return file.tensor(name);
-    };
+    std::shared_ptr<Shard> &file = files[*shard];
+    if (!file)
+      file = std::make_shared<Shard>(folder + shard->str());
+    readers[name] = [file, name] { return file->tensor(name); };
   }
   return readers;
 }

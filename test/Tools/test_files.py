@@ -90,6 +90,14 @@ def test_a_sharded_model_in_a_hub_cache_needs_only_the_one_shard(tmp_path, monke
     np.testing.assert_array_equal(found, normal(5))
 
 
+def test_tensors_that_share_a_shard(tmp_path):
+    x, index = normal(4, 9), tmp_path / "index.json"
+    safetensors.save_file({"x": x, "keep": x > 0}, tmp_path / "one")
+    index.write_text(json.dumps({"weight_map": {"x": "one", "keep": "one", "other": "absent"}}))
+    succeed(SMALL, "masked", f"x={index}", f"keep={index}", "-o", tmp_path / "y.npy")
+    np.testing.assert_array_equal(np.load(tmp_path / "y.npy"), np.maximum(x, 0))
+
+
 def test_a_mask_and_tensors_named_as_their_parameters(tmp_path):
     x = normal(4, 9)
     path = tmp_path / "in.safetensors"
