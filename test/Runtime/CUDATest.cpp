@@ -155,6 +155,25 @@ TEST_P(AnyDriver, ThreadsShareAKernelAndSomeShareAStream) {
     });
 }
 
+TEST_P(AnyDriver, ANewThreadsStreamDoesNotTakeTheWorkspaceOfOneThatEnded) {
+  const Step step(device, Rms(70));
+  const auto allocate = driver.memAlloc;
+  int allocations = 0;
+  driver.memAlloc = [&](auto... arguments) {
+    ++allocations;
+    return allocate(arguments...);
+  };
+  const Stream perThread = reinterpret_cast<Stream>(2);
+  for (int thread = 1; thread <= 3; ++thread) {
+    std::thread([&] {
+      for (int round = 0; round < 2; ++round)
+        EXPECT_THAT(step.run(kernel, perThread, /*givesWorkspace=*/false), IsOk());
+      EXPECT_THAT(device.synchronize(perThread), IsOk());
+    }).join();
+    EXPECT_EQ(allocations, thread);
+  }
+}
+
 TEST_P(AnyDriver, HostMemoryIsRefusedUnlessTheCardCanReadIt) {
   Step step(device, Rms(3));
   int readsHostMemory = 0;

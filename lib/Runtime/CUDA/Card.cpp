@@ -221,6 +221,13 @@ bool Card::isOutOfReach(const void *address) {
          Code::InvalidValue;
 }
 
+/// A thread's id is used again once it ends, when its stream may still be at work.
+static uint64_t serialOfThisThread() {
+  static std::atomic<uint64_t> threads;
+  thread_local const uint64_t serial = ++threads;
+  return serial;
+}
+
 Result<Loan> Card::lendWorkspace(size_t bytes, Stream stream) {
   Scope scope;
   NF_TRY(enter(stream, scope));
@@ -235,8 +242,7 @@ Result<Loan> Card::lendWorkspace(size_t bytes, Stream stream) {
   // A stream runs one call's launches before the next one's, as long as they are not interleaved.
   bool isPerThread = reinterpret_cast<uintptr_t>(stream) == kPerThreadStream;
   std::unique_lock cardLock(mutex_);
-  Workspace &workspace =
-      workspaces_[{scope.id, stream, isPerThread ? std::this_thread::get_id() : std::thread::id()}];
+  Workspace &workspace = workspaces_[{scope.id, stream, isPerThread ? serialOfThisThread() : 0}];
   cardLock.unlock();
   std::unique_lock lock(workspace.mutex);
   if (workspace.bytes < bytes) {

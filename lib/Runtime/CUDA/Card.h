@@ -6,7 +6,6 @@
 #include "normfuse/Runtime/CUDA/Driver.h"
 
 #include <atomic>
-#include <thread>
 
 namespace nf::cuda {
 
@@ -113,7 +112,7 @@ private:
   std::mutex mutex_;
   ContextHandle primary_ = nullptr;
   std::map<std::pair<ContextId, std::string>, ModuleHandle> modules_;
-  std::map<std::tuple<ContextId, Stream, std::thread::id>, Workspace> workspaces_;
+  std::map<std::tuple<ContextId, Stream, uint64_t /*thread*/>, Workspace> workspaces_;
 };
 
 } // namespace nf::cuda
