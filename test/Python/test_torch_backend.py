@@ -448,3 +448,20 @@ def test_the_report_says_what_was_left_and_why(caplog, capsys):
 def test_a_wrong_option_is_named(options):
     with pytest.raises(RuntimeError, match=f"option '?{next(iter(options))}"):
         torch.compile(lambda x: x + 1, backend="normfuse", options=options)(torch.ones(2))
+
+
+def test_tf32_follows_either_of_pytorchs_switches(monkeypatch):
+    from types import SimpleNamespace
+
+    from normfuse.torch._backend.rewriting import _allows_tf32
+
+    assert not _allows_tf32()
+    # The real switches are global, and once the newer one is set the older cannot be read.
+    for switches, allowed in (
+        ({"allow_tf32": True}, True),
+        ({"allow_tf32": False}, False),
+        ({"fp32_precision": "tf32"}, True),
+        ({"fp32_precision": "ieee"}, False),
+    ):
+        monkeypatch.setattr(torch.backends.cuda, "matmul", SimpleNamespace(**switches))
+        assert _allows_tf32() == allowed

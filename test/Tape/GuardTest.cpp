@@ -122,6 +122,17 @@ TEST_F(Guarded, ATapeLeavesItsGraphOnceTheCardIsSwitchedOff) {
   EXPECT_EQ(contents(y), doubled());
 }
 
+TEST_F(Guarded, ATapeTakesNoGraphWhileItsCheckIsInDoubt) {
+  x = filled({6, 40}, [] { return std::numeric_limits<float>::max() / 2; });
+  tape.copy(tape.call(guarded("twice", device), x), y);
+  for (int submit = 0; submit < 3; ++submit) {
+    simulator.inject({Fault::Corrupt});
+    ASSERT_THAT(tape.submit(), IsOk());
+    EXPECT_EQ(contents(y), doubled());
+  }
+  EXPECT_FALSE(isLatchedOff(device));
+}
+
 TEST_F(Guarded, OnlyATrustedProgramCanBeCaptured) {
   const Kernel twice = guarded("twice", device);
   auto call = [&](Stream stream) { return twice.call({x}, {y}, stream); };

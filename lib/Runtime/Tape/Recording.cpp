@@ -26,7 +26,8 @@ bool shareMemory(const TensorView &a, const TensorView &b) {
 
 Status checkView(const TensorView &view, const std::string &role) {
   if (!view.extent())
-    return invalidArgument(role + " has more than 8 axes or a negative size, or is too large");
+    return invalidArgument(role + " has more than " + std::to_string(kMaxRank) +
+                           " axes or a negative size, or is too large");
   if (!view.data && bytesOf(view) != 0)
     return invalidArgument(role + " has no memory");
   return {};
