@@ -169,9 +169,20 @@ def wait_for_idle_threads() -> None:
         time.sleep(0.001)
 
 
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX = -1, -3, -4
+
+
 def keep_freed_memory() -> None:
     """Otherwise page faults on fresh results cost every contender more than its kernel."""
-    trim_threshold, most_mappings = -1, -4
     mallopt = ctypes.CDLL(None).mallopt
-    mallopt(most_mappings, 0)
-    mallopt(trim_threshold, -1)
+    mallopt(M_MMAP_MAX, 0)
+    mallopt(M_TRIM_THRESHOLD, -1)
+
+
+def give_back_freed_memory() -> None:
+    """So that resident memory follows what is in use. It spoils the process for timing."""
+    libc = ctypes.CDLL(None)
+    libc.mallopt(M_TRIM_THRESHOLD, 128 << 10)
+    libc.mallopt(M_MMAP_THRESHOLD, 16 << 10)
+    libc.mallopt(M_MMAP_MAX, 1 << 20)
+    libc.malloc_trim(0)

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import argparse
 import copy
-import ctypes
 import gc
 import json
 import math
@@ -24,11 +23,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from harness import keep_freed_memory
+from harness import give_back_freed_memory, keep_freed_memory
 
 import normfuse.torch
 
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX = -1, -3, -4
 PAIRS = 40
 WAYS = ("eager", "patched", "backend", "inductor")
 COLUMNS = (
@@ -123,12 +121,7 @@ class Runner:
             before = torch.cuda.memory_allocated()
             self.step()
             return float(torch.cuda.max_memory_allocated() - before) / 2**20
-        # From here on the process gives back what it frees, which spoils it for timing.
-        libc = ctypes.CDLL(None)
-        libc.mallopt(M_TRIM_THRESHOLD, 128 << 10)
-        libc.mallopt(M_MMAP_THRESHOLD, 16 << 10)
-        libc.mallopt(M_MMAP_MAX, 1 << 20)
-        libc.malloc_trim(0)
+        give_back_freed_memory()
         Path("/proc/self/clear_refs").write_text("5")
         before = resident_mib("VmRSS")
         with ThreadPoolExecutor(1) as new_thread:  # Which has none of the scratch that others keep.
