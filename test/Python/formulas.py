@@ -202,6 +202,7 @@ REDUCTIONS = [
 
 SHAPES = [
     "x.T, t.T, transpose(t, (1, 0, 2)), transpose(t, (0, -1, 1)), transpose(x)",
+    "transpose(t, (1, 2, 0)), transpose(t * u, (2, 0, 1))",
     "x.T * c + w[:, None]",
     "reshape(x, -1), reshape(t, (N, -1)), reshape(t, (H, N, D)), reshape(x, (D, N)), reshape(s, 1)",
     "reshape(x.T, (N, D)) * w",

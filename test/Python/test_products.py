@@ -150,6 +150,17 @@ def f(x: Tensor[M, D], w: Tensor[8, D, D]):
     assert len(moved) == 8 and len(set(moved[1:-1])) == 1
 
 
+def test_two_readers_of_a_tensor_stay_apart_if_a_product_comes_between():
+    f = nf.parse("""
+def f(x: Tensor[N, D], y: Tensor[N, D], w: Tensor[N, D]):
+    t = sum(exp(x), 1)
+    return y * (t @ w), y * t[:, None]
+""").f
+    x, y, w = np.random.default_rng(0).random((3, 30, 40))
+    t = np.exp(x).sum(1)
+    np.testing.assert_allclose(f(x, y, w), (y * (t @ w), y * t[:, None]))
+
+
 @pytest.mark.parametrize("empty", "MKN")
 def test_empty_sizes(layers, empty):
     arguments, sizes = arguments_of(layers.dense, **{empty: 0})

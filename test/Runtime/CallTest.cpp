@@ -55,6 +55,15 @@ TEST_F(CallTest, AResultNeedsWritableMemoryOfItsOwn) {
               isRefused("result out overlaps x"));
 }
 
+TEST(TensorView, OverlapsItselfIfRowsShareOneElement) {
+  const float *data = nullptr;
+  for (int64_t sign : {1, -1}) {
+    EXPECT_FALSE(TensorView(data, DType::F32, {5, 64}, {sign * 64, 1}).mayOverlapItself());
+    EXPECT_TRUE(TensorView(data, DType::F32, {5, 64}, {sign * 63, 1}).mayOverlapItself());
+    EXPECT_TRUE(TensorView(data, DType::F32, {2, 2}, {sign, 1}).mayOverlapItself());
+  }
+}
+
 TEST_F(CallTest, ABackwardCallMustFitItsForwardCall) {
   Pullback pullback = must(kernel.forward({x, w}, {y}));
   EXPECT_THAT(pullback.backward({}, {{"x", dx}}), isRefused("needs a cotangent"));
