@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 import normfuse as nf
@@ -26,6 +28,12 @@ def masked(x: Tensor[N], keep: Bool[N]):
 def narrow(x: Tensor[N]):
     return cast(x, bf16)
 '''
+
+
+@pytest.fixture(scope="session")
+def build():
+    """The folder that the package was built in. Only that build's tool shares its cache."""
+    return Path(nf.__file__).parents[2]
 
 
 @pytest.fixture(scope="session")

@@ -108,7 +108,7 @@ def test_a_parent_gets_what_its_forked_child_compiled(folder):
 
 
 @pytest.mark.parametrize("library", ["libnormfuse_jit.so", "libnormfuse_runtime.so"])
-def test_another_build_of_the_same_version_shares_nothing(folder, tmp_path, library):
+def test_another_build_of_the_same_version_shares_nothing(build, folder, tmp_path, library):
     def run_with(offset=None):
         """With a copy of the library, in which one byte near the build id's note may differ."""
         if offset is not None:
@@ -119,7 +119,7 @@ def test_another_build_of_the_same_version_shares_nothing(folder, tmp_path, libr
                 file.write(bytes([byte ^ 0xFF]))
         return finish(start(LD_LIBRARY_PATH=str(tmp_path)))[0]
 
-    copy = Path(shutil.copy(ROOT / "build/lib" / library, tmp_path))
+    copy = Path(shutil.copy(build / "lib" / library, tmp_path))
     with copy.open("rb") as file:
         note = file.read(4096).index(b"\3\0\0\0GNU\0")
     finish(start())
@@ -151,10 +151,10 @@ def test_a_hit_does_and_says_what_a_compilation_does(folder, device):
     assert nf.cache_info().hits >= hits + 3
 
 
-def test_the_command_line_uses_it_except_to_time_the_compiler(folder):
+def test_the_command_line_uses_it_except_to_time_the_compiler(build, folder):
     def normfuse(command, *options):
         call = [ROOT / "examples/norms.fuse", "rms", "x=4x64xf32", "w=64xf32"]
-        words = [ROOT / "build/bin/normfuse", command, *call, *options]
+        words = [build / "bin/normfuse", command, *call, *options]
         return subprocess.run(words, capture_output=True, check=True).stdout
 
     def files():

@@ -1,17 +1,14 @@
 """The f64 interpreter agrees with the kernels that the other tests hold to NumPy."""
 
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
 from formulas import FORMULAS
 
-TOOL = Path(__file__).parents[2] / "build/bin/normfuse"
-
 
 @pytest.mark.parametrize("formula", FORMULAS, ids=str)
-def test_both_directions_in_f64(formula, tmp_path):
+def test_both_directions_in_f64(build, formula, tmp_path):
     (tmp_path / "f.fuse").write_text(formula.source)
     words = []
     for name, value in formula.arguments(np.float64).items():
@@ -20,6 +17,9 @@ def test_both_directions_in_f64(formula, tmp_path):
             value = f"{name}.npy"
         words.append(f"{name}={value}")
     done = subprocess.run(
-        [TOOL, "check", "f.fuse", "f", *words], cwd=tmp_path, capture_output=True, text=True
+        [build / "bin/normfuse", "check", "f.fuse", "f", *words],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
     )
     assert done.returncode == 0, done.stdout + done.stderr

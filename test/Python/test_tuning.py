@@ -10,8 +10,7 @@ import pytest
 
 import normfuse as nf
 
-ROOT = Path(__file__).parents[2]
-NORMS = ROOT / "examples/norms.fuse"
+NORMS = Path(__file__).parents[2] / "examples/norms.fuse"
 X = np.random.default_rng(0).standard_normal((12, 64), np.float32)
 
 
@@ -30,10 +29,10 @@ def test_each_program_is_reported_with_progress(rms, capsys):
     assert capsys.readouterr().err == ""
 
 
-def test_python_uses_what_the_command_kept(rms):
+def test_python_uses_what_the_command_kept(build, rms):
     before = rms(X, X[0])
     call = [NORMS, "rms", "x=12x64xf32", "w=64xf32", "--threads", "1"]
-    subprocess.run([ROOT / "build/bin/normfuse", "tune", *call, "--adopt", "band=3"], check=True)
+    subprocess.run([build / "bin/normfuse", "tune", *call, "--adopt", "band=3"], check=True)
     nf.set_num_threads(1)
     try:
         assert "tuned: band=3 (backward)" in rms.explain(X, X[0]).remarks
