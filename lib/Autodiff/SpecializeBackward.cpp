@@ -67,10 +67,13 @@ Port placed(Port port, const TensorForm &form, ArrayRef<Size> shape) {
   return port;
 }
 
-/// The value before it was rounded to its type in memory.
-Value unrounded(Value gradient) {
-  auto convert = gradient.getDefiningOp<ConvertOp>();
-  return convert ? convert.getInput() : gradient;
+/// The value before it was rounded to its type in memory, which nf-simplify does ahead of a
+/// broadcast.
+Expr unrounded(const Expr &gradient) {
+  if (auto broadcast = gradient.value().getDefiningOp<BroadcastOp>())
+    return unrounded(gradient.with(broadcast.getInput())).broadcast(gradient.shape());
+  auto convert = gradient.value().getDefiningOp<ConvertOp>();
+  return convert ? gradient.with(convert.getInput()) : gradient;
 }
 
 void retypeCotangent(func::FuncOp function, BlockArgument argument, const TensorForm &form) {
@@ -91,7 +94,7 @@ void retypeCotangent(func::FuncOp function, BlockArgument argument, const Tensor
 
 Value addedInto(func::FuncOp function, Value gradient, Port &port, const TensorForm &form) {
   OpBuilder builder(function.front().getTerminator());
-  Expr exact(builder, unnamed(gradient.getLoc()), unrounded(gradient));
+  Expr exact = unrounded({builder, unnamed(gradient.getLoc()), gradient});
   Type stored = elementTypeOf(function.getContext(), form.dtype);
   bool isWide = stored.isF64() || typeOf(exact).getElementType().isF64();
   Type element = isWide ? builder.getF64Type() : builder.getF32Type();
@@ -110,7 +113,7 @@ Value replacedIn(func::FuncOp function, BlockArgument buffer, Value gradient, Po
   port = placed(port, form, shapeOf(buffer));
   port.into = buffer.getArgNumber();
   OpBuilder builder(function.front().getTerminator());
-  return Expr(builder, unnamed(gradient.getLoc()), unrounded(gradient))
+  return unrounded({builder, unnamed(gradient.getLoc()), gradient})
       .convert(typeOf(buffer).getElementType());
 }
 

@@ -78,6 +78,17 @@ def test_into_adds_to_a_view(norms):
     assert np.shares_memory(found["w"], totals) and (totals[:, 1] == 1).all()
 
 
+@pytest.mark.parametrize("device", ["cpu", "sim"])
+@pytest.mark.parametrize(
+    "body", ["x / 3", "mean(x, 0)", "mean(x.T, 1)", "mean(x[::-1], 0)", "mean(reshape(x, -1)) * 5"]
+)
+def test_a_gradient_is_not_rounded_on_its_way_into_a_wider_buffer(body, device):
+    f = nf.parse(f"def f(x: Tensor[N, D]): return {body}", device).f
+    y, pullback = nf.vjp(f, x.astype(np.float16))
+    found = pullback(np.ones_like(y), into={"x": np.zeros(x.shape, np.float32)})
+    assert_allclose(found["x"], 1 / 3, rtol=1e-6)
+
+
 def test_a_pullback_keeps_temporary_arguments_alive(norms):
     _, pullback = nf.vjp(norms.rms, x + 0, w + 0)
     litter = [np.full_like(array, np.nan) for array in (x, w) * 4]
