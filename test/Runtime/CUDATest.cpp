@@ -6,6 +6,7 @@
 
 #include <dlfcn.h>
 
+#include <set>
 #include <thread>
 
 namespace nf::test {
@@ -155,22 +156,30 @@ TEST_P(AnyDriver, ThreadsShareAKernelAndSomeShareAStream) {
     });
 }
 
-TEST_P(AnyDriver, ANewThreadsStreamDoesNotTakeTheWorkspaceOfOneThatEnded) {
+TEST_P(AnyDriver, ANewThreadWaitsForTheWorkspaceOfOneThatEnded) {
   const Step step(device, Rms(70));
-  const auto allocate = driver.memAlloc;
-  int allocations = 0;
-  driver.memAlloc = [&](auto... arguments) {
-    ++allocations;
-    return allocate(arguments...);
+  auto count = [](auto &function, size_t &calls) {
+    function = [original = function, &calls](auto... arguments) {
+      ++calls;
+      return original(arguments...);
+    };
   };
+  size_t allocations = 0, marks = 0, waits = 0;
+  count(driver.memAlloc, allocations);
+  count(driver.eventRecord, marks);
+  count(driver.eventSynchronize, waits);
   const Stream perThread = reinterpret_cast<Stream>(2);
-  for (int thread = 1; thread <= 3; ++thread) {
+  std::set<std::thread::id> ids;
+  for (size_t threads = 1; threads <= 8; ++threads) {
     std::thread([&] {
+      ids.insert(std::this_thread::get_id());
       for (int round = 0; round < 2; ++round)
         EXPECT_THAT(step.run(kernel, perThread, /*givesWorkspace=*/false), IsOk());
       EXPECT_THAT(device.synchronize(perThread), IsOk());
     }).join();
-    EXPECT_EQ(allocations, thread);
+    EXPECT_EQ(allocations, ids.size());
+    EXPECT_EQ(waits, threads - ids.size());
+    EXPECT_EQ(marks, 2 * threads);
   }
 }
 

@@ -221,11 +221,23 @@ bool Card::isOutOfReach(const void *address) {
          Code::InvalidValue;
 }
 
-/// A thread's id is used again once it ends, when its stream may still be at work.
-static uint64_t serialOfThisThread() {
+/// A thread inherits the workspace of one that had its id, whose stream may still be at work.
+Result<Loan> Card::lendToThread(Workspace &workspace, Stream stream) {
   static std::atomic<uint64_t> threads;
   thread_local const uint64_t serial = ++threads;
-  return serial;
+  if (workspace.borrower != serial) {
+    RelaxedCapture relaxed(*driver_);
+    NF_TRY(workspace.lastUse
+               ? check(driver_->eventSynchronize(workspace.lastUse), "wait for a workspace")
+               : check(driver_->eventCreate(&workspace.lastUse, 0), "make an event"));
+    workspace.borrower = serial;
+  }
+  auto markEnd = [this, stream, event = workspace.lastUse](void *) {
+    // This fails only if the context is lost, and then nothing more runs in it.
+    if (Scope scope; enter(stream, scope).ok())
+      driver_->eventRecord(event, static_cast<StreamHandle>(stream));
+  };
+  return Loan{{workspace.memory.get(), markEnd}};
 }
 
 Result<Loan> Card::lendWorkspace(size_t bytes, Stream stream) {
@@ -242,7 +254,8 @@ Result<Loan> Card::lendWorkspace(size_t bytes, Stream stream) {
   // A stream runs one call's launches before the next one's, as long as they are not interleaved.
   bool isPerThread = reinterpret_cast<uintptr_t>(stream) == kPerThreadStream;
   std::unique_lock cardLock(mutex_);
-  Workspace &workspace = workspaces_[{scope.id, stream, isPerThread ? serialOfThisThread() : 0}];
+  Workspace &workspace =
+      workspaces_[{scope.id, stream, isPerThread ? std::this_thread::get_id() : std::thread::id()}];
   cardLock.unlock();
   std::unique_lock lock(workspace.mutex);
   if (workspace.bytes < bytes) {
@@ -253,6 +266,8 @@ Result<Loan> Card::lendWorkspace(size_t bytes, Stream stream) {
     workspace.memory = {reinterpret_cast<void *>(address), [](void *) {}};
     workspace.bytes = std::bit_ceil(bytes);
   }
+  if (isPerThread)
+    return lendToThread(workspace, stream);
   return Loan{workspace.memory, std::move(lock)};
 }
 

@@ -6,6 +6,7 @@
 #include "normfuse/Runtime/CUDA/Driver.h"
 
 #include <atomic>
+#include <thread>
 
 namespace nf::cuda {
 
@@ -88,8 +89,12 @@ private:
     std::mutex mutex;
     std::shared_ptr<void> memory;
     size_t bytes = 0;
+    /// For a thread's own default stream: the thread that last had this, and the end of its work.
+    uint64_t borrower = 0;
+    EventHandle lastUse = nullptr;
   };
 
+  Result<Loan> lendToThread(Workspace &workspace, Stream stream);
   Status open();
   const Status &ensureOpen();
   Status push(ContextHandle context, Scope &scope);
@@ -112,7 +117,7 @@ private:
   std::mutex mutex_;
   ContextHandle primary_ = nullptr;
   std::map<std::pair<ContextId, std::string>, ModuleHandle> modules_;
-  std::map<std::tuple<ContextId, Stream, uint64_t /*thread*/>, Workspace> workspaces_;
+  std::map<std::tuple<ContextId, Stream, std::thread::id>, Workspace> workspaces_;
 };
 
 } // namespace nf::cuda
