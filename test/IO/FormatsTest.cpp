@@ -1,6 +1,7 @@
 // Files are spelled out byte by byte here; test/Tools/test_files.py meets the formats' own
 // libraries.
 
+#include "normfuse/IO/Archive.h"
 #include "normfuse/IO/Elements.h"
 #include "normfuse/IO/Npy.h"
 #include "normfuse/IO/Safetensors.h"
@@ -68,6 +69,18 @@ std::string entry(const std::string &name, const std::string &shape, const std::
                   const std::string &dtype = "F32") {
   return '"' + name + R"(":{"dtype":")" + dtype + R"(","shape":)" + shape + R"(,"data_offsets":)" +
          offsets + "}";
+}
+
+TEST_F(Files, AShardIsOpenedOnceForAllItsTensors) {
+  std::ofstream(folder / "shard", std::ios::binary) << safetensors(
+      "{" + entry("a", "[1]", "[0,4]") + "," + entry("b", "[1]", "[4,8]") + "}", floats({1, 2}));
+  auto archive = io::Archive::open(holding(R"({"weight_map": {"a": "shard", "b": "shard"}})"));
+  ASSERT_TRUE(archive) << archive.status().message();
+  ASSERT_TRUE(archive->tensor("a"));
+  fs::remove(folder / "shard");
+  auto second = archive->tensor("b");
+  ASSERT_TRUE(second) << second.status().message();
+  EXPECT_THAT(valuesOf(second->view), ElementsAre(2));
 }
 
 TEST_F(Files, NpyInFortranOrderInEveryVersion) {

@@ -90,7 +90,7 @@ def test_a_sharded_model_in_a_hub_cache_needs_only_the_one_shard(tmp_path, monke
     np.testing.assert_array_equal(found, normal(5))
 
 
-def test_tensors_that_share_a_shard(tmp_path):
+def test_a_shard_that_no_argument_needs_may_be_absent(tmp_path):
     x, index = normal(4, 9), tmp_path / "index.json"
     safetensors.save_file({"x": x, "keep": x > 0}, tmp_path / "one")
     index.write_text(json.dumps({"weight_map": {"x": "one", "keep": "one", "other": "absent"}}))
