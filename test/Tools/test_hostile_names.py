@@ -40,10 +40,15 @@ def test_ptx(tmp_path, name):
 
 @pytest.mark.parametrize("name", FILE_NAMES)
 def test_a_c_header(tmp_path, name):
-    def tokens(name):
-        tool(tmp_path, name, "compile", "--emit=bundle", "-o", "k.nfb", "--c-header", "k.h")
-        command = ["cc", "-std=c99", "-Wall", "-Werror", "-E", "-P", f"-I{ROOT}/include", "k.h"]
+    def cc(*words):
+        command = ["cc", "-std=c99", "-Wall", "-Werror", f"-I{ROOT}/include", *words]
         return subprocess.run(command, cwd=tmp_path, capture_output=True, check=True).stdout
+
+    def tokens(name):
+        outputs = ["-o", "k.nfb", "--c-header", "k.h", "--c-source", "k.c"]
+        tool(tmp_path, name, "compile", "--emit=bundle", *outputs)
+        cc("-fsyntax-only", "k.c")
+        return cc("-E", "-P", "k.h")
 
     assert tokens(name) == tokens("plain")
 
