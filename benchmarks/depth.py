@@ -15,7 +15,7 @@ import normfuse as nf
 
 ROWS, WIDTH = 64, 256
 # What a layer adds to x, and the shape of each of its weights.
-LAYERS = {
+LAYERS: dict[str, tuple[str, dict[str, tuple[int, ...]]]] = {
     "norms": ("rms_norm(x, g[i])", {"g": (WIDTH,)}),
     "MLP layers": (
         "gelu(rms_norm(x, g[i]) @ up[i]) @ down[i]",
@@ -38,9 +38,9 @@ def model(x: Tensor[N, {WIDTH}], {parameters}):
         x = x + {branch}
     return x
 """).model
-    start, before = time.process_time(), peak_mib()
+    start = time.process_time()
     model.explain(np.zeros((ROWS, WIDTH), np.float32), **weights)
-    return f"{time.process_time() - start:.3g} s, {peak_mib() - before:.0f} MiB"
+    return f"{time.process_time() - start:.3g} s, {peak_mib():.0f} MiB"
 
 
 def measure_in_new_process(kind: str, depth: int) -> str:

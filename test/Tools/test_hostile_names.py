@@ -48,7 +48,7 @@ def test_a_c_header(tmp_path, name):
         outputs = ["-o", "k.nfb", "--c-header", "k.h", "--c-source", "k.c"]
         tool(tmp_path, name, "compile", "--emit=bundle", *outputs)
         cc("-fsyntax-only", "k.c")
-        return cc("-E", "-P", "k.h")
+        return cc("-E", "-P", "-include", "k.h", "-xc", "/dev/null")
 
     assert tokens(name) == tokens("plain")
 
