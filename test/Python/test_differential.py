@@ -8,7 +8,7 @@ import pytest
 pytest.importorskip("ml_dtypes")
 
 from differential.__main__ import shrink
-from differential.checking import Call, Disagreement, check
+from differential.checking import NUDGES, Call, Disagreement, check
 from differential.recipes import Recipe, draw_recipe
 
 import normfuse as nf
@@ -31,6 +31,15 @@ def test_a_slightly_wrong_kernel_is_noticed(dtype, mistake):
     wrong = call.program.source.replace("return ", f"return {1 + mistake} * ")
     with pytest.raises(Disagreement, match="result 0 is off"):
         call.compare(nf.parse(wrong).f, 0)
+
+
+def test_a_kink_after_attention_excuses_only_the_elements_that_jump():
+    """All rows of this call's values are one, so every query ties for the `min` that follows."""
+    call = Call(draw_recipe(7990, "cpu"), "cpu")
+    call.compare(call.kernel, 0, NUDGES[-1])
+    wrong = call.program.source.replace("return ", "return 1.003 * ")
+    with pytest.raises(Disagreement, match="result 0 is off"):
+        call.compare(nf.parse(wrong).f, 0, NUDGES[-1])
 
 
 def test_a_failure_shrinks_to_what_causes_it():

@@ -1,7 +1,8 @@
 """Holds one generated call to the interpreter, and the interpreter to finite differences."""
 
 import re
-from functools import cached_property
+from contextlib import suppress
+from functools import cached_property, partial
 
 import ml_dtypes
 import numpy as np
@@ -17,6 +18,8 @@ from .values import DTYPES, Values
 BOUNDS = {"f32": 1e-4, "f64": 1e-10}
 # A value may lie so near a kink or a rounding that f32 and f64 part. A fault shows every time.
 ATTEMPTS = 4
+# The last is enough for most of the elements that tie for a `max` to win it once.
+NUDGES = (8, 32, 128)
 STEPS = (1e-6, 1e-8)
 CPU_OVERRIDES = {
     "lanes": (4, 8, 16),
@@ -140,7 +143,7 @@ class Call:
     def updated(self):
         return [name for name in self.written if name not in self.program.only_read]
 
-    def compare(self, kernel, attempt):
+    def compare(self, kernel, attempt, nudges=0):
         values = Values(self.recipe, attempt)
         arguments = values.arguments(self.program)
         cotangents = self.cotangents(values, self.interpret(arguments)[0])
@@ -157,11 +160,19 @@ class Call:
         # A gradient that cancels to 0 still has the errors of all its terms.
         most = max(self.program.most_values(), *(each.size for each in exact))
         found = self.run(kernel, arguments, cotangents)
-        for (label, got), want, noise in zip(found.items(), exact, noises, strict=True):
+        jumps = [np.zeros(each.shape) for each in exact]
+        for _ in range(nudges):
+            near = {name: values.nudged(a) if is_float(a) else a for name, a in arguments.items()}
+            moved = self.interpret(near, cotangents if self.wanted else ())
+            for jump, a, b in zip(jumps, exact, moved[0] + moved[1], strict=True):
+                np.fmax(jump, np.abs(a - b), out=jump)
+        for (label, got), want, noise, jump in zip(
+            found.items(), exact, noises, jumps, strict=True
+        ):
             terms = most / max(want.size, 1) if label.startswith("gradient") else 1
-            self.judge(label, got, want, 0.3 * terms**0.5, noise, rounding)
+            self.judge(label, got, want, 0.3 * terms**0.5, noise, rounding, jump)
 
-    def judge(self, label, got, want, floor, noise, rounding):
+    def judge(self, label, got, want, floor, noise, rounding, jump):
         if got.shape != want.shape:
             raise Disagreement(f"{label} has the shape {got.shape}, not {want.shape}")
         own, got = last_place(got.dtype), got.astype(np.float64)
@@ -172,6 +183,7 @@ class Call:
         error, typical = np.abs(got - want), root_mean_square(want) + floor
         bound = BOUNDS["f64" if self.recipe.dtype == "f64" else "f32"]
         allowed = (own + bound) * np.abs(want) + (own / 64 + bound) * typical
+        allowed += 4 * jump[is_finite]
         if noise is not None:
             allowed += 4 * rounding * (np.abs(want) + typical) + 8 * noise * np.log(want.size + 2)
         if not (error <= allowed).all():
@@ -180,6 +192,18 @@ class Call:
                 f"{label} is off in {np.sum(~(error <= allowed))} of {want.size} elements; "
                 f"element {at} is {got[at]:.9g}, not {want[at]:.9g}"
             )
+
+    def compare_beside_kinks(self, kernel, attempt):
+        """Attention rounds its weights in another order than the interpreter, so a kink after it
+        can part the two on every set of numbers. The interpreter then jumps at the same elements
+        if its arguments move by one in their last place.
+        """
+        is_last = attempt == ATTEMPTS - 1
+        *fewer, most = (0, *NUDGES) if is_last and self.program.has_attention else (0,)
+        for nudges in fewer:
+            with suppress(Disagreement):
+                return self.compare(kernel, attempt, nudges)
+        return self.compare(kernel, attempt, most)
 
     def compare_with_differences(self, attempt):
         values = Values(self.recipe, attempt)
@@ -258,7 +282,7 @@ def check(recipe, device):
     try:
         with np.errstate(all="ignore"):
             for name, kernel in call.kernels():
-                insist(name, lambda attempt, kernel=kernel: call.compare(kernel, attempt))
+                insist(name, partial(call.compare_beside_kinks, kernel))
             if call.program.is_differentiable and call.wanted and "ties" not in recipe.oddities:
                 insist("finite differences", call.compare_with_differences)
     except nf.Error as error:

@@ -96,6 +96,7 @@ class WholeProgram(Program):
         self.is_differentiable = True
         # The types to which the source itself rounds computed values.
         self.roundings = set()
+        self.has_attention = False
         # The states that no line updates.
         self.only_read = set()
         self.named = tuple(map(Axis, "ABCD", recipe.sizes))
@@ -380,6 +381,7 @@ class WholeProgram(Program):
         if len(x.axes) > 4 or count_of(x.axes[:-1]) * keys.size > MOST_VALUES:
             return None
         self.roundings.add(self.recipe.dtype)
+        self.has_attention = True
         q = self.reshaped(x, (*[ONE] * (4 - len(x.axes)), *x.axes))
         return q, keys, (*q.axes[:3], keys)
 

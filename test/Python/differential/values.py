@@ -37,6 +37,14 @@ class Values:
             values.flat[rng.randrange(values.size)] = np.nan
         return self.laid_out(values.astype(DTYPES[dtype]), name, kind == "Cache")
 
+    def nudged(self, values):
+        """Each number, or the next one up or down."""
+        size = np.abs(values)
+        bits = size.view(f"i{size.itemsize}")
+        moves = self.numbers.integers(-1, 2, bits.shape) * (np.isfinite(size) & (size > 0))
+        moved = np.asarray(bits + moves, bits.dtype).view(size.dtype)
+        return np.where(values < 0, -moved, moved)
+
     def normal(self, shape):
         return np.asarray(self.numbers.standard_normal(shape))
 
