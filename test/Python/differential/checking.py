@@ -70,6 +70,15 @@ def root_mean_square(values):
     return float(np.sqrt(np.mean(np.square(finite)))) if finite.size else 0.0
 
 
+def floor_of_gradient(gradient, gradients, most_values):
+    """A gradient has the errors of all its terms, however far they cancel. If they cancel to 0,
+    the largest gradient shows their size, as it does in `normfuse check`.
+    """
+    floor = 0.3 * (most_values / max(gradient.size, 1)) ** 0.5
+    largest = max(map(root_mean_square, gradients))
+    return max(floor, largest) if 0 < root_mean_square(gradient) < 1e-12 * largest else floor
+
+
 def last_place(dtype):
     return 0 if np.dtype(dtype).kind in "bi" else float(ml_dtypes.finfo(dtype).eps)
 
@@ -157,7 +166,6 @@ class Call:
             noises = [
                 root_mean_square(a - b) for a, b in zip(exact, wide[0] + wide[1], strict=True)
             ]
-        # A gradient that cancels to 0 still has the errors of all its terms.
         most = max(self.program.most_values(), *(each.size for each in exact))
         found = self.run(kernel, arguments, cotangents)
         jumps = [np.zeros(each.shape) for each in exact]
@@ -169,8 +177,8 @@ class Call:
         for (label, got), want, noise, jump in zip(
             found.items(), exact, noises, jumps, strict=True
         ):
-            terms = most / max(want.size, 1) if label.startswith("gradient") else 1
-            self.judge(label, got, want, 0.3 * terms**0.5, noise, rounding, jump)
+            floor = floor_of_gradient(want, gradients, most) if "gradient" in label else 0.3
+            self.judge(label, got, want, floor, noise, rounding, jump)
 
     def judge(self, label, got, want, floor, noise, rounding, jump):
         if got.shape != want.shape:
