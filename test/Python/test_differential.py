@@ -7,6 +7,7 @@ import pytest
 
 pytest.importorskip("ml_dtypes")
 
+from differential import card
 from differential.__main__ import shrink
 from differential.checking import NUDGES, Call, Disagreement, check
 from differential.recipes import Recipe, draw_recipe
@@ -40,6 +41,13 @@ def test_a_kink_after_attention_excuses_only_the_elements_that_jump():
     wrong = call.program.source.replace("return ", "return 1.003 * ")
     with pytest.raises(Disagreement, match="result 0 is off"):
         call.compare(nf.parse(wrong).f, 0, NUDGES[-1])
+
+
+@pytest.mark.parametrize("name", ["float16", "bfloat16", "float8_e4m3fn", "float8_e5m2"])
+def test_a_cards_results_keep_their_type(name):
+    torch = pytest.importorskip("torch")
+    found = card.download(torch.tensor([1.5, -2]).to(getattr(torch, name)))
+    assert (found.dtype.name, found.astype(float).tolist()) == (name, [1.5, -2])
 
 
 def test_a_failure_shrinks_to_what_causes_it():

@@ -1,8 +1,7 @@
 """Moves arrays to a card and back, through PyTorch."""
 
+import ml_dtypes
 import numpy as np
-
-from .values import DTYPES
 
 
 def upload(array):
@@ -25,6 +24,7 @@ def upload(array):
 
 
 def download(tensor):
-    if str(tensor.dtype) == "torch.bfloat16":
-        return tensor.cpu().float().numpy().astype(DTYPES["bf16"])
+    name = str(tensor.dtype).removeprefix("torch.")
+    if name.startswith(("bfloat", "float8")):
+        return tensor.cpu().float().numpy().astype(getattr(ml_dtypes, name))
     return tensor.cpu().numpy()
