@@ -23,12 +23,8 @@ TensorView wordsFor(size_t bytes) {
 }
 
 /// Reads the tensors of one call, which must all be in one place, and makes its outputs there.
-class Tensors {
+class Tensors : public Home {
 public:
-  /// Until one is given, the first tensor that is read sets the library and the place.
-  const Library *library = nullptr;
-  Place place;
-
   TensorView read(nb::handle tensor, std::string_view role, const std::string &name,
                   Library::Access access = Library::Access::Read) {
     auto refuse = [&](const std::string &why) { return Error(std::string(role) + name + why); };
@@ -43,15 +39,8 @@ public:
     } else {
       throw refuse(" must be a plain tensor, not " + typeNameOf(tensor));
     }
-    if (!library) {
-      library = own;
-      place = borrowed.place;
-    }
-    if (borrowed.place != place)
-      throw refuse(" is on " + borrowed.place.name() + ", but the first tensor is on " +
-                   place.name());
-    if (own != library && place.card)
-      throw refuse(std::string(" ") + kOfAnotherLibrary);
+    if (Status status = admit(own, borrowed.place); !status)
+      throw refuse(" " + status.message());
     if (borrowed.keeper.is_valid())
       exports_.push_back(std::move(borrowed.keeper));
     if (borrowed.copy.is_valid())

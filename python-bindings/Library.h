@@ -66,8 +66,27 @@ public:
   }
 };
 
-inline constexpr const char *kOfAnotherLibrary =
-    "is of another library than the first tensor, so on a card nothing would order their streams";
+/// The library and the place that the tensors of one call share.
+struct Home {
+  /// Until one is given, the first tensor that is admitted sets both.
+  const Library *library = nullptr;
+  Place place;
+
+  /// A failure's message is what follows the tensor's name in a sentence.
+  Status admit(const Library *own, Place where) {
+    if (!library) {
+      library = own;
+      place = where;
+    }
+    if (where != place)
+      return invalidArgument("is on " + where.name() + ", but the first tensor is on " +
+                             place.name());
+    if (own != library && place.card)
+      return invalidArgument("is of another library than the first tensor, so on a card nothing "
+                             "would order their streams");
+    return {};
+  }
+};
 
 /// Both take the object of normfuse._libraries that describes the library.
 std::unique_ptr<Library> makeArrayLibrary(nb::handle adapter);

@@ -8,12 +8,8 @@
 namespace nf::python {
 
 /// Reads tensors in place. Their memory is valid for as long as this and they live.
-class Reader {
+class Reader : public Home {
 public:
-  /// Those of the first tensor. All must be in one place.
-  const Library *library = nullptr;
-  Place place;
-
   TensorView read(nb::handle tensor, std::string_view name,
                   Library::Access access = Library::Access::Read) {
     auto refuse = [&](const std::string &why) { return Error(std::string(name) + " " + why); };
@@ -23,15 +19,8 @@ public:
     Borrowed &borrowed = library ? others_.emplace_back() : first_;
     if (Status status = own->borrow(tensor, access, borrowed); !status)
       throw refuse(status.message());
-    if (!library) {
-      library = own;
-      place = borrowed.place;
-    }
-    if (borrowed.place != place)
-      throw refuse("is on " + borrowed.place.name() + ", but the first tensor is on " +
-                   place.name());
-    if (own != library && place.card)
-      throw refuse(kOfAnotherLibrary);
+    if (Status status = admit(own, borrowed.place); !status)
+      throw refuse(status.message());
     return borrowed.view;
   }
 
