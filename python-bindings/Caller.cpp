@@ -115,9 +115,11 @@ void markChanged(Objects tensors, ParameterSet changed) {
   }
 }
 
+/// An entry of bytes may be a mask, whose rows end in padding that no kernel writes.
 bool fillsTape(const Plan &plan, size_t bytes) {
   for (const Plan::Slot &slot : plan.slots())
-    bytes -= slot.home == Plan::Slot::Home::Tape ? slot.extent.bytes() : 0;
+    if (slot.home == Plan::Slot::Home::Tape && byteWidth(slot.operand->dtype) > 1)
+      bytes -= slot.extent.bytes();
   return bytes == 0;
 }
 

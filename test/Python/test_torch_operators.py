@@ -119,6 +119,16 @@ def test_opcheck(name, make):
     torch.library.opcheck(*as_operator(getattr(KERNELS, name), *make()))
 
 
+def test_the_padding_of_a_mask_on_the_tape_holds_no_old_memory():
+    operator, arguments = as_operator(KERNELS.dense, *CALLS["bits on the tape"][1]())
+    tapes = set()
+    for old in range(1, 20):
+        litter = [torch.full((size,), old, dtype=torch.int8) for size in range(1, 800)]
+        del litter
+        tapes.add(tuple(operator(*arguments)[-1].tolist()))
+    assert len(tapes) == 1
+
+
 def test_opcheck_of_the_backward_operator():
     _, (form, (x, w), scalars, strides, *rest) = as_operator(KERNELS.rms, leaf(3, 8), leaf(8))
     x, w = x.detach(), w.detach()
